@@ -1,0 +1,29 @@
+package kinshard
+
+import "errors"
+
+var (
+	// ErrLeaseLost is returned by a commit once the shard may belong to another
+	// reader. What was not committed is delivered again.
+	ErrLeaseLost = errors.New("kinshard: the shard's lease is lost")
+
+	// ErrClosed is returned by the use of a reader, producer or writer after its Close.
+	ErrClosed = errors.New("kinshard: closed")
+
+	// ErrStreamNotFound means that the stream does not exist in the client's
+	// account and region, or has been deleted.
+	ErrStreamNotFound = errors.New("kinshard: stream not found")
+
+	// ErrGroupNotFound means that the store holds no such group for the stream,
+	// where one is needed: with the start [Existing], for an [Admin], or for a worker
+	// whose group was deleted.
+	ErrGroupNotFound = errors.New("kinshard: group not found")
+
+	// ErrGroupActive is returned by [Admin.Import] and [Admin.Delete] while the
+	// group has live workers.
+	ErrGroupActive = errors.New("kinshard: the group has live workers")
+
+	// ErrGroupHasProgress is returned by [Admin.Import] for a group that already
+	// has checkpoints.
+	ErrGroupHasProgress = errors.New("kinshard: the group already has progress")
+)
