@@ -1,0 +1,193 @@
+package postgres
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/kinshard/kinshard/internal/sqlstore"
+	"github.com/kinshard/kinshard/store"
+)
+
+// Option changes a setting of [Open] or [New].
+type Option func(*sqlstore.Settings)
+
+// WithTable names the table, as "name" or "schema.name". The default is
+// "kinshard".
+func WithTable(name string) Option {
+	return func(s *sqlstore.Settings) { s.Table = name }
+}
+
+// WithTxIdleTimeout sets how long a transaction of [Store.InTx] may pause
+// between statements before the server ends it. That is also how long a frozen
+// worker's locks can hold up the shard's next reader. The default is 10 seconds.
+func WithTxIdleTimeout(timeout time.Duration) Option {
+	return func(s *sqlstore.Settings) { s.TxIdleTimeout = timeout }
+}
+
+// Open connects to postgres://user:password@host:port/database. The URL takes
+// the parameters of [pgxpool.ParseConfig], such as sslmode and pool_max_conns,
+// and table.
+func Open(ctx context.Context, url string, opts ...Option) (*Store, error) {
+	url, table := sqlstore.CutParam(url, "table")
+	config, err := parseURL(url)
+	if err != nil {
+		return nil, wrap(err)
+	}
+	pool, err := openPool(ctx, config)
+	if err != nil {
+		return nil, wrap(err)
+	}
+	return (&Store{commits: pool, ownsCommits: true}).open(ctx, table, opts)
+}
+
+// New returns a store that commits through pool, which stays yours to close.
+// For heartbeats and leases it opens up to six more connections with the same
+// settings, so that a busy pool cannot cost a lease.
+func New(ctx context.Context, pool *pgxpool.Pool, opts ...Option) (*Store, error) {
+	if pool == nil {
+		return nil, wrap(errors.New("the pool is nil"))
+	}
+	return (&Store{commits: pool}).open(ctx, "", opts)
+}
+
+// Close closes the connections that the store opened. Close its consumers first.
+func (s *Store) Close() error {
+	for _, pool := range []*pgxpool.Pool{s.beats, s.leases} {
+		if pool != nil {
+			pool.Close()
+		}
+	}
+	if s.ownsCommits {
+		s.commits.Close()
+	}
+	return nil
+}
+
+func parseURL(url string) (*pgxpool.Config, error) {
+	if err := sqlstore.CheckURL(url, "postgres", "postgresql"); err != nil {
+		return nil, err
+	}
+	config, err := pgxpool.ParseConfig(url)
+	if fault, ok := errors.AsType[*pgconn.ParseConfigError](err); ok {
+		fault.ConnString = "the URL"
+		return nil, fault
+	} else if err != nil {
+		return nil, err
+	}
+	if !strings.Contains(url, "default_query_exec_mode=") {
+		// Unlike pgx's default, this lets InTx's statements pass a pooler.
+		config.ConnConfig.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe
+	}
+	return config, nil
+}
+
+// rarelyPing keeps a call to one round trip: pgx would ping after a second's rest.
+func rarelyPing(_ context.Context, conn pgxpool.ShouldPingParams) bool {
+	return conn.IdleDuration > time.Minute
+}
+
+func openPool(ctx context.Context, config *pgxpool.Config) (*pgxpool.Pool, error) {
+	config.ShouldPing = rarelyPing
+	if config.ConnConfig.ConnectTimeout == 0 {
+		config.ConnConfig.ConnectTimeout = sqlstore.OpenTimeout // a hung attempt takes up a place in the pool
+	}
+	return pgxpool.NewWithConfig(context.WithoutCancel(ctx), config)
+}
+
+// openLane returns a pool like the one for commits, of the given size.
+func (s *Store) openLane(ctx context.Context, size int32) (*pgxpool.Pool, error) {
+	config := s.commits.Config()
+	if options := config.New2Options; options != nil {
+		options.MaxConns, options.MinConns, options.MinIdleConns = size, new(int32), new(int32)
+		options.ShouldPing, options.ConnectTimeout = rarelyPing, new(sqlstore.OpenTimeout)
+		return pgxpool.New2(context.WithoutCancel(ctx), config.ConnString(), *options)
+	}
+	config.MaxConns, config.MinConns, config.MinIdleConns = size, 0, 0
+	return openPool(ctx, config)
+}
+
+func (s *Store) open(ctx context.Context, urlTable string, opts []Option) (_ *Store, err error) {
+	defer func() {
+		if err != nil {
+			_ = s.Close()
+		}
+	}()
+	settings, err := sqlstore.Configure(urlTable, opts)
+	if err != nil {
+		return nil, wrap(err)
+	}
+	table := settings.QuotedTable(`"`)
+	s.get = "SELECT version, value FROM " + table + " WHERE name = $1"
+	s.list = "SELECT name, version FROM " + table + ` WHERE name >= $1 COLLATE "C" AND name < $2 COLLATE "C"`
+	s.insert = "INSERT INTO " + table + " (name, version, value) VALUES ($1, $2, $3) ON CONFLICT (name) DO NOTHING"
+	s.update = "UPDATE " + table + " SET version = $2, value = $3 WHERE name = $1 AND version = $4"
+	s.delete = "DELETE FROM " + table + " WHERE name = $1 AND version = $2"
+	s.begin = fmt.Sprintf("BEGIN; SET LOCAL idle_in_transaction_session_timeout = %d", settings.TxIdleTimeout.Milliseconds())
+
+	if s.beats, err = s.openLane(ctx, sqlstore.BeatConns); err != nil {
+		return nil, wrap(err)
+	}
+	if s.leases, err = s.openLane(ctx, sqlstore.LeaseConns); err != nil {
+		return nil, wrap(err)
+	}
+	ctx, cancel := context.WithTimeout(store.WithLane(ctx, store.Beats), sqlstore.OpenTimeout)
+	defer cancel()
+	err = s.use(ctx, func(conn *pgx.Conn) error { return s.setUp(ctx, conn, table) })
+	if err != nil {
+		return nil, sqlstore.ExplainTimeout(err)
+	}
+	return s, nil
+}
+
+// setUp checks the server, and creates the table if it is missing.
+func (s *Store) setUp(ctx context.Context, conn *pgx.Conn, table string) error {
+	var (
+		backend     uint32
+		standby     bool
+		persistence *string
+	)
+	err := conn.QueryRow(ctx, `SELECT pg_backend_pid(), pg_is_in_recovery(),
+		(SELECT relpersistence::text FROM pg_class WHERE oid = to_regclass($1))`,
+		pgx.QueryExecModeExec, table).Scan(&backend, &standby, &persistence)
+	switch {
+	case err != nil:
+		return err
+	case standby:
+		return fmt.Errorf("%w: the server is a standby; connect to the primary", store.ErrSetup)
+	case persistence == nil:
+		if err := createTable(ctx, conn, table); err != nil {
+			return fmt.Errorf("create table %s: %w", table, err)
+		}
+	case *persistence != "p":
+		return fmt.Errorf("%w: table %s is unlogged or temporary, so a crash would empty it", store.ErrSetup, table)
+	}
+
+	// Prepared statements are faster, but a pooler may lose them. It gives itself
+	// away by announcing a process id of its own making.
+	s.mode = pgx.QueryExecModeExec
+	config := conn.Config()
+	if backend == conn.PgConn().PID() && config.StatementCacheCapacity > 0 &&
+		(config.DefaultQueryExecMode == pgx.QueryExecModeCacheStatement || config.DefaultQueryExecMode == pgx.QueryExecModeCacheDescribe) {
+		s.mode = pgx.QueryExecModeCacheStatement
+	}
+	_, err = conn.Exec(ctx, s.get, s.mode, "")
+	return err
+}
+
+func createTable(ctx context.Context, conn *pgx.Conn, table string) error {
+	// IF NOT EXISTS alone fails in a race. The two statements are one transaction.
+	_, err := conn.Exec(ctx, `SELECT pg_advisory_xact_lock(hashtext('kinshard'));
+		CREATE TABLE IF NOT EXISTS `+table+` (
+			name    text COLLATE "C" PRIMARY KEY,
+			version text NOT NULL,
+			value   text NOT NULL
+		)`)
+	return err
+}
