@@ -1,0 +1,186 @@
+// Package redis keeps a group's state in Redis or Valkey: one server, a server
+// behind Sentinel, or a cluster.
+//
+// Each folder is two hashes in one cluster slot, PREFIX:{/FOLDER}:versions and
+// PREFIX:{/FOLDER}:values, with a field for each item. Replication in Redis is
+// asynchronous, so a failover can undo the latest commits, and their records
+// are then delivered again.
+package redis
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/kinshard/kinshard/internal/storekey"
+	"github.com/kinshard/kinshard/store"
+)
+
+// Reads are scripts too, so that no replica and no client-side cache answers them.
+var (
+	getScript = redis.NewScript(`
+local version = redis.call('HGET', KEYS[1], ARGV[1])
+if not version then return {} end
+local value = redis.call('HGET', KEYS[2], ARGV[1])
+if not value then return redis.error_reply('ERR the item has a version but no value in ' .. KEYS[2]) end
+return {version, value}`)
+
+	listScript = redis.NewScript(`return redis.call('HGETALL', KEYS[1])`)
+
+	// Finding the new version in place means that the client sent the write twice.
+	replaceScript = redis.NewScript(`
+local version = redis.call('HGET', KEYS[1], ARGV[1])
+if version == ARGV[3] then return 1 end
+if version ~= ARGV[2] then return 0 end
+redis.call('HSET', KEYS[2], ARGV[1], ARGV[4])
+redis.call('HSET', KEYS[1], ARGV[1], ARGV[3])
+return 1`)
+
+	deleteScript = redis.NewScript(`
+if redis.call('HGET', KEYS[1], ARGV[1]) ~= ARGV[2] then return 0 end
+redis.call('HDEL', KEYS[1], ARGV[1])
+redis.call('HDEL', KEYS[2], ARGV[1])
+return 1`)
+)
+
+const createSource = `
+if redis.call('HEXISTS', KEYS[1], ARGV[1]) == 1 then return 0 end
+redis.call('HSET', KEYS[2], ARGV[1], ARGV[3])
+redis.call('HSET', KEYS[1], ARGV[1], ARGV[2])
+return 1`
+
+// sentOnce is a command that the client does not repeat. A repeated create
+// could bring back an item that was deleted in between.
+type sentOnce struct{ *redis.Cmd }
+
+func (sentOnce) NoRetry() bool { return true }
+
+// Store is a [store.Store] in Redis.
+type Store struct {
+	prefix string
+	lanes  map[store.Lane]redis.UniversalClient
+	owned  []redis.UniversalClient
+}
+
+// Get implements [store.Store].
+func (s *Store) Get(ctx context.Context, key string) ([]byte, store.Version, error) {
+	folder, name := storekey.Split(key)
+	found, err := call(ctx, func() ([]string, error) { return s.run(ctx, getScript, folder, name).StringSlice() })
+	if err != nil {
+		return nil, "", err
+	}
+	if len(found) == 0 {
+		return nil, "", store.ErrNotFound
+	}
+	return []byte(found[1]), store.Version(found[0]), nil
+}
+
+// List implements [store.Store].
+func (s *Store) List(ctx context.Context, prefix string) ([]store.Entry, error) {
+	pairs, err := call(ctx, func() ([]string, error) { return s.run(ctx, listScript, prefix).StringSlice() })
+	if err != nil {
+		return nil, err
+	}
+	entries := make([]store.Entry, len(pairs)/2)
+	for i := range entries {
+		entries[i] = store.Entry{Key: prefix + pairs[2*i], Version: store.Version(pairs[2*i+1])}
+	}
+	return entries, nil
+}
+
+// Put implements [store.Store].
+func (s *Store) Put(ctx context.Context, key string, value []byte, expect store.Version) (store.Version, error) {
+	folder, name := storekey.Split(key)
+	version := storekey.NewVersion()
+	text := string(value) // a copy, as the command may outlive this call
+	err := swap(ctx, func() (bool, error) {
+		if expect != "" {
+			return s.run(ctx, replaceScript, folder, name, string(expect), string(version), text).Bool()
+		}
+		hashes := s.hashes(folder)
+		create := redis.NewCmd(ctx, "eval", createSource, 2, hashes[0], hashes[1], name, string(version), text)
+		create.SetFirstKeyPos(3)
+		if err := s.lanes[store.LaneOf(ctx)].Process(ctx, sentOnce{create}); err != nil {
+			return false, err
+		}
+		return create.Bool()
+	})
+	if err != nil {
+		return "", err
+	}
+	return version, nil
+}
+
+// Delete implements [store.Store].
+func (s *Store) Delete(ctx context.Context, key string, expect store.Version) error {
+	folder, name := storekey.Split(key)
+	return swap(ctx, func() (bool, error) { return s.run(ctx, deleteScript, folder, name, string(expect)).Bool() })
+}
+
+// hashes names a folder's two keys. The slash keeps the hash tag from being
+// empty, whatever braces the folder holds.
+func (s *Store) hashes(folder string) []string {
+	stem := s.prefix + ":{/" + folder + "}:"
+	return []string{stem + "versions", stem + "values"}
+}
+
+func (s *Store) run(ctx context.Context, script *redis.Script, folder string, args ...any) *redis.Cmd {
+	return script.Run(ctx, s.lanes[store.LaneOf(ctx)], s.hashes(folder), args...)
+}
+
+func swap(ctx context.Context, command func() (bool, error)) error {
+	swapped, err := call(ctx, command)
+	if err == nil && !swapped {
+		return store.ErrConflict
+	}
+	return err
+}
+
+// call runs command until ctx ends. The client itself goes on waiting for a
+// reply after a cancellation.
+func call[T any](ctx context.Context, command func() (T, error)) (none T, _ error) {
+	if err := ctx.Err(); err != nil {
+		return none, err
+	}
+	var result T
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		result, err = command()
+		done <- err
+	}()
+	select {
+	case <-ctx.Done():
+		return none, fmt.Errorf("redis: %w", ctx.Err())
+	case err := <-done:
+		return result, classify(err)
+	}
+}
+
+func classify(err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case redis.IsAuthError(err), isDenied(err), redis.HasErrorPrefix(err, "WRONGTYPE"):
+		return fmt.Errorf("redis: %w: %w", store.ErrSetup, err)
+	}
+	return fmt.Errorf("redis: %w", err)
+}
+
+func isDenied(err error) bool {
+	return redis.IsPermissionError(err) || redis.HasErrorPrefix(err, "ACL failure in script")
+}
+
+// Close closes the connections that the store opened. A client given to [New]
+// stays open.
+func (s *Store) Close() error {
+	var errs []error
+	for _, client := range s.owned {
+		if err := client.Close(); !errors.Is(err, redis.ErrClosed) {
+			errs = append(errs, err)
+		}
+	}
+	return errors.Join(errs...)
+}
