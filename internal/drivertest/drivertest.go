@@ -1,12 +1,12 @@
-// Package drivertest checks how a store driver meets its server and the network,
-// which the public conformance suite cannot see.
+// Package drivertest checks store drivers whose clients retry on their own, and
+// holds the helpers of their tests.
 package drivertest
 
 import (
 	"bytes"
 	"context"
 	"errors"
-	"fmt"
+	"io"
 	"net"
 	"strings"
 	"sync"
@@ -14,25 +14,15 @@ import (
 	"testing"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
-	"github.com/kinshard/kinshard/internal/linearize"
 	"github.com/kinshard/kinshard/internal/testenv"
 	"github.com/kinshard/kinshard/store"
-	"github.com/kinshard/kinshard/store/storetest"
 )
 
 // Password is a secret for URLs. No error may hold either half of it.
 const Password = "hunter" + "secret"
 
-// Closer is a store that holds connections.
-type Closer interface {
-	store.Store
-	Close() error
-}
-
 // Must takes the results of opening a store, and closes it when the test ends.
-func Must[S Closer](st S, err error) func(testing.TB) S {
+func Must[S io.Closer](st S, err error) func(testing.TB) S {
 	return func(t testing.TB) S {
 		t.Helper()
 		Check(t, err)
@@ -96,30 +86,6 @@ func DeadAddr(t testing.TB) string {
 		}
 	}()
 	return listener.Addr().String()
-}
-
-// Contract opens a store that does not exist yet from twenty workers at once,
-// and then checks its conformance and linearizability.
-func Contract[S Closer](t *testing.T, open func(context.Context) (S, error)) {
-	const workers = 20
-	var starting errgroup.Group
-	for worker := range workers {
-		starting.Go(func() error {
-			st, err := open(t.Context())
-			if err != nil {
-				return err
-			}
-			_, err = st.Put(t.Context(), fmt.Sprint("workers/", worker), []byte("{}"), "")
-			return errors.Join(err, st.Close())
-		})
-	}
-	Check(t, starting.Wait())
-	st := Must(open(t.Context()))(t)
-	if entries, err := st.List(t.Context(), "workers/"); len(entries) != workers {
-		t.Fatalf("listed %d of %d workers, error %v", len(entries), workers, err)
-	}
-	storetest.Run(t, func(*testing.T) store.Store { return st })
-	t.Run("Linearizable", func(t *testing.T) { linearize.Check(t, st) })
 }
 
 // Network checks st, which reaches its server through proxy and whose client

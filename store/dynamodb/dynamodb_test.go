@@ -16,6 +16,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
 
 	"github.com/kinshard/kinshard/internal/drivertest"
+	"github.com/kinshard/kinshard/internal/storesuite"
 	"github.com/kinshard/kinshard/internal/testenv"
 	"github.com/kinshard/kinshard/store"
 	"github.com/kinshard/kinshard/store/dynamodb"
@@ -78,8 +79,12 @@ func denying(operations string) hook {
 	}
 }
 
-func TestContract(t *testing.T) {
-	drivertest.Contract(t, newTable(t).open)
+func TestSuite(t *testing.T) {
+	t.Parallel()
+	backend := storesuite.Backend{Kind: testenv.Dynalite, Open: func(ctx context.Context, url, name string) (storesuite.Store, error) {
+		return table{&testenv.Server{URL: url}, name}.open(ctx)
+	}}
+	storesuite.Calls(t, backend)
 }
 
 func TestNetworkFaults(t *testing.T) {

@@ -114,10 +114,7 @@ func insert(ctx context.Context, items *mongo.Collection, doc document) error {
 }
 
 func replace(ctx context.Context, items *mongo.Collection, filter bson.M, doc document) error {
-	return matched(items.ReplaceOne(ctx, filter, doc))
-}
-
-func matched(result *mongo.UpdateResult, err error) error {
+	result, err := items.ReplaceOne(ctx, filter, doc)
 	if err == nil && result.MatchedCount == 0 {
 		return store.ErrConflict
 	}
@@ -131,7 +128,6 @@ const (
 	invalidNamespace     = 73
 	writeConflict        = 112
 	validationFailure    = 121
-	noSuchTransaction    = 251
 )
 
 func hasCode(err error, codes ...int) bool {

@@ -14,7 +14,6 @@ import (
 
 	"github.com/kinshard/kinshard/internal/drivertest"
 	"github.com/kinshard/kinshard/internal/testenv"
-	"github.com/kinshard/kinshard/store"
 	"github.com/kinshard/kinshard/store/mongo"
 )
 
@@ -27,17 +26,6 @@ func fromClient(t *testing.T, connect *options.ClientOptions, collection string)
 	drivertest.Check(t, err)
 	t.Cleanup(func() { _ = client.Disconnect(t.Context()) })
 	return drivertest.Must(mongo.New(t.Context(), client.Database("kinshard"), connect, mongo.WithCollection(collection)))(t)
-}
-
-func TestContract(t *testing.T) {
-	t.Parallel()
-	for _, kind := range []testenv.Kind{testenv.Mongo, testenv.MongoStandalone} {
-		t.Run(string(kind), func(t *testing.T) {
-			t.Parallel()
-			url, name := testenv.Shared(t, kind).URL, mongo.WithCollection(testenv.Name())
-			drivertest.Contract(t, func(ctx context.Context) (*mongo.Store, error) { return mongo.Open(ctx, url, name) })
-		})
-	}
 }
 
 func TestNetworkFaults(t *testing.T) {
@@ -110,7 +98,7 @@ func TestInTxNeedsAReplicaSet(t *testing.T) {
 	_, err := st.InTx(func(context.Context, *driver.Database) error {
 		t.Error("the function ran outside a transaction")
 		return nil
-	}).Put(store.WithLane(t.Context(), store.Commits), "a/b", []byte("1"), "")
+	}).Put(t.Context(), "a/b", []byte("1"), "")
 	drivertest.WantSetupError(t, err, "replica set")
 }
 

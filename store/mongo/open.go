@@ -20,8 +20,13 @@ import (
 	"github.com/kinshard/kinshard/store"
 )
 
-// closeTimeout bounds the goodbye to a server that may be gone.
-const closeTimeout = 2 * time.Second
+const (
+	// selectTimeout is how long a heartbeat, or Open, waits for a primary unless
+	// the user says otherwise. The driver would wait for 30 seconds.
+	selectTimeout = 5 * time.Second
+	// closeTimeout bounds the goodbye to a server that may be gone.
+	closeTimeout = 2 * time.Second
+)
 
 // Option changes a default of [Open] or [New].
 type Option func(*Store)
@@ -96,7 +101,7 @@ func (s *Store) start(ctx context.Context, connect *options.ClientOptions) error
 		SetReadConcern(readconcern.Majority()).SetReadPreference(readpref.Primary())
 	s.lanes = map[store.Lane]*mongo.Collection{store.Commits: s.db.Collection(s.name, safe)}
 	for _, lane := range []store.Lane{store.Leases, store.Beats} {
-		client, err := mongo.Connect(connect, options.Client().SetMinPoolSize(0))
+		client, err := mongo.Connect(options.Client().SetServerSelectionTimeout(selectTimeout), connect, options.Client().SetMinPoolSize(0))
 		if err != nil {
 			return classify(err)
 		}

@@ -90,7 +90,7 @@ func (tx transaction) begin(ctx context.Context) error {
 		defer cancel()
 		// The note need not be durable: a transaction does not outlive its server.
 		hasty := tx.store.lanes[store.Commits].Clone(options.Collection().SetWriteConcern(writeconcern.W1()))
-		if err := matched(hasty.UpdateOne(ctx, tx.item(), bson.M{"$set": bson.M{"session": tx.session.ID()}})); err != nil {
+		if _, err := hasty.UpdateOne(ctx, tx.item(), bson.M{"$set": bson.M{"session": tx.session.ID()}}); err != nil {
 			return err
 		}
 	}
@@ -116,7 +116,8 @@ func (tx transaction) commit(ctx context.Context) (err error) {
 	if err == nil {
 		err = tx.session.CommitTransaction(ctx)
 	}
-	if hasCode(err, noSuchTransaction) && tx.wasPreempted(ctx) {
+	// Only with that label is the transaction known to be rolled back.
+	if reply, ok := errors.AsType[mongo.ServerError](err); ok && reply.HasErrorLabel("TransientTransactionError") && tx.wasPreempted(ctx) {
 		return store.ErrConflict
 	}
 	return err

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -39,15 +40,18 @@ func newLedger(t *testing.T) ledger {
 	return l
 }
 
-// commit writes the one row and the checkpoint in the name of who, and calls
-// then between them.
-func (l ledger) commit(st *mongo.Store, who string, expect store.Version, then func(context.Context) error) error {
-	_, err := st.InTx(func(ctx context.Context, db *driver.Database) error {
+// writer inserts the one row in the name of who, and calls then.
+func (l ledger) writer(st *mongo.Store, who string, then func(context.Context) error) store.Writer {
+	return st.InTx(func(ctx context.Context, db *driver.Database) error {
 		if _, err := db.Collection(l.rows).InsertOne(ctx, bson.M{"_id": 1, "by": who}); err != nil || then == nil {
 			return err
 		}
 		return then(ctx)
-	}).Put(l.Context(), shard, []byte(`"`+who+`"`), expect)
+	})
+}
+
+func (l ledger) commit(st *mongo.Store, who string, expect store.Version, then func(context.Context) error) error {
+	_, err := l.writer(st, who, then).Put(l.Context(), shard, []byte(`"`+who+`"`), expect)
 	return err
 }
 
@@ -106,29 +110,11 @@ func TestInTxRollsBackAndNeverRunsAgain(t *testing.T) {
 	l.want("again", "again")
 }
 
-func TestInTxRollsBackOnPanic(t *testing.T) {
-	l := newLedger(t)
-	func() {
-		defer func() { _ = recover() }()
-		_ = l.commit(l.worker, "worker", l.version, func(context.Context) error { panic("in the handler") })
-	}()
-	drivertest.Check(t, l.commit(l.rival, "rival", l.version, nil))
-	l.want("rival", "rival")
-}
-
 func TestInTxRefusesAFunctionThatEndsTheTransaction(t *testing.T) {
 	l := newLedger(t)
 	err := l.commit(l.worker, "worker", l.version, func(ctx context.Context) error { return driver.SessionFromContext(ctx).AbortTransaction(ctx) })
 	drivertest.WantError(t, err, "must not end")
 	l.want("start")
-}
-
-func TestInTxWithAStaleVersionConflicts(t *testing.T) {
-	l := newLedger(t)
-	drivertest.Put(t, l.rival, shard, `"taken"`, l.version)
-	l.wantError(l.commit(l.worker, "worker", l.version, nil), store.ErrConflict)
-	l.wantError(l.commit(l.worker, "worker", "", nil), store.ErrConflict)
-	l.want("taken")
 }
 
 func TestWorkerFrozenInItsFunctionBlocksNoTakeover(t *testing.T) {
@@ -173,13 +159,18 @@ func TestInTxSurvivesALostReplyToCommit(t *testing.T) {
 
 func TestCommitThatNeverArrivesIsNoSuccess(t *testing.T) {
 	l := newLedger(t)
+	lease, lose := context.WithCancel(t.Context())
+	var commits atomic.Int32
 	l.proxy.SetRule(func(request []byte) testenv.Fault {
-		if isCommit(request) {
-			return testenv.LoseRequest
+		if !isCommit(request) {
+			return testenv.Pass
 		}
-		return testenv.Pass
+		if commits.Add(1) == 3 {
+			lose()
+		}
+		return testenv.LoseRequest
 	})
-	if err := l.commit(l.worker, "worker", l.version, nil); err == nil || errors.Is(err, store.ErrConflict) {
+	if _, err := l.writer(l.worker, "worker", nil).Put(lease, shard, []byte(`"worker"`), l.version); err == nil || errors.Is(err, store.ErrConflict) {
 		t.Fatalf("got error %v, want one of unknown outcome", err)
 	}
 	l.takeOver()

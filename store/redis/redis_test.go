@@ -10,6 +10,7 @@ import (
 	goredis "github.com/redis/go-redis/v9"
 
 	"github.com/kinshard/kinshard/internal/drivertest"
+	"github.com/kinshard/kinshard/internal/storesuite"
 	"github.com/kinshard/kinshard/internal/testenv"
 	"github.com/kinshard/kinshard/store"
 	"github.com/kinshard/kinshard/store/redis"
@@ -23,13 +24,18 @@ func connect(t *testing.T, url string) *goredis.Client {
 	return client
 }
 
-func TestContract(t *testing.T) {
+func TestSuite(t *testing.T) {
 	t.Parallel()
 	for kind, query := range map[testenv.Kind]string{testenv.Redis: "", testenv.RedisCluster: "?cluster=true"} {
 		t.Run(string(kind), func(t *testing.T) {
 			t.Parallel()
-			url, prefix := testenv.Shared(t, kind).URL+query, redis.WithPrefix(testenv.Name())
-			drivertest.Contract(t, func(ctx context.Context) (*redis.Store, error) { return redis.Open(ctx, url, prefix) })
+			backend := storesuite.Backend{Kind: kind, Open: func(ctx context.Context, url, name string) (storesuite.Store, error) {
+				return redis.Open(ctx, url+query, redis.WithPrefix(name))
+			}}
+			storesuite.Calls(t, backend)
+			if kind == testenv.Redis { // a cluster's client goes round any proxy
+				storesuite.Connections(t, backend)
+			}
 		})
 	}
 }

@@ -20,6 +20,7 @@ import (
 	"github.com/johannesboyne/gofakes3/backend/s3mem"
 
 	"github.com/kinshard/kinshard/internal/drivertest"
+	"github.com/kinshard/kinshard/internal/storesuite"
 	"github.com/kinshard/kinshard/internal/testenv"
 	"github.com/kinshard/kinshard/store"
 	"github.com/kinshard/kinshard/store/s3"
@@ -49,8 +50,8 @@ func newBucket(t *testing.T, server *testenv.Server) bucket {
 	return b
 }
 
-func (b bucket) open(ctx context.Context) (*s3.Store, error) {
-	return s3.Open(ctx, "s3://"+b.name, s3.WithConfig(configFor(b.server.URL)))
+func (b bucket) open(ctx context.Context, opts ...s3.Option) (*s3.Store, error) {
+	return s3.Open(ctx, "s3://"+b.name, append(opts, s3.WithConfig(configFor(b.server.URL)))...)
 }
 
 func (b bucket) store(t *testing.T) *s3.Store { return drivertest.Must(b.open(t.Context()))(t) }
@@ -111,8 +112,23 @@ func onEachServer(t *testing.T, test func(*testing.T, bucket)) {
 	t.Run("minio", func(t *testing.T) { t.Parallel(); test(t, newBucket(t, testenv.Shared(t, testenv.MinIO))) })
 }
 
-func TestContract(t *testing.T) {
-	onEachServer(t, func(t *testing.T, b bucket) { drivertest.Contract(t, b.open) })
+func TestSuite(t *testing.T) {
+	t.Parallel()
+	for name, backend := range map[string]storesuite.Backend{
+		"gofakes3": {Server: func(t *testing.T) *testenv.Server { return newFake(t).server }},
+		"minio":    {Kind: testenv.MinIO},
+	} {
+		backend.Open = func(ctx context.Context, url, name string) (storesuite.Store, error) {
+			b := bucket{&testenv.Server{URL: url}, "suite"}
+			// Only the first of these succeeds, and Open finds out if none did.
+			_, _ = clientFor(configFor(url)).CreateBucket(ctx, &sdk.CreateBucketInput{Bucket: &b.name})
+			return b.open(ctx, s3.WithPrefix(name))
+		}
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			storesuite.Calls(t, backend)
+		})
+	}
 }
 
 func TestNetworkFaults(t *testing.T) {
