@@ -20,6 +20,7 @@ type Info struct {
 	Retention      time.Duration
 	MaxRecordBytes int
 	Auto           bool // the service ignores keys when it picks a shard
+	Consumers      int  // fan-out consumers and queues, which share one quota
 	// Now is the service's time at the reply: the local clock if that falls within
 	// the second of the Date header, and otherwise the header.
 	Now time.Time
@@ -53,6 +54,7 @@ func (c *Client) Describe(ctx context.Context) (Info, error) {
 		Retention:      time.Duration(cmp.Or(aws.ToInt32(summary.RetentionPeriodHours), 24)) * time.Hour,
 		MaxRecordBytes: int(cmp.Or(aws.ToInt32(summary.MaxRecordSizeInKiB), 1024)) << 10,
 		Auto:           summary.RecordDistributionStrategy == types.RecordDistributionStrategyAuto,
+		Consumers:      int(aws.ToInt32(summary.ConsumerCount) + aws.ToInt32(summary.QueueCount)),
 		Now:            now.UTC(),
 		Skew:           now.Sub(local),
 	}, nil

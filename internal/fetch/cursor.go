@@ -1,0 +1,297 @@
+package fetch
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/service/kinesis/types"
+
+	"github.com/kinshard/kinshard/internal/backoff"
+	"github.com/kinshard/kinshard/internal/kpl"
+	"github.com/kinshard/kinshard/internal/seq"
+	"github.com/kinshard/kinshard/internal/stream"
+	"github.com/kinshard/kinshard/internal/wire"
+)
+
+// A transport makes single attempts to get a shard's pages. It closes itself
+// when it cannot go on from where it is.
+type transport interface {
+	open(ctx context.Context, at types.StartingPosition) error
+	read(ctx context.Context, allowance int) (page, error)
+	isOpen() bool
+	close()
+	// due is when the service will take the next call.
+	due() time.Time
+	// appetite is the allowance that the next read would like, or zero if it cannot keep to one.
+	appetite() int
+	operations() (open, read string)
+}
+
+type page struct {
+	wire.Page
+	asked     time.Time // the page shows the shard as of then or later
+	continues bool      // Next is a sequence number
+
+	skipSubs int       // how many sub-records of the first record were delivered before
+	tip      time.Time // if set, the shard held nothing more at this time of the service's
+	end      *End
+}
+
+// A cursor walks one shard. It owns the position, the retries and the end of the
+// shard, whatever the transport.
+type cursor struct {
+	place
+	before    place // the last page
+	src       *Source
+	shardID   string
+	transport transport
+	retries   retries
+	gap       func(shardID string, detail error)
+
+	operation  string // under way, or failed last
+	notBefore  time.Time
+	unverified bool // the transport may have opened a new stream's shard of the same id
+}
+
+// place is everything that a page moves forward.
+type place struct {
+	from seq.Position // where to open the transport
+	done seq.Position // records up to here are dropped
+
+	// known is a time, on the service's clock, before which nothing unread arrived.
+	known    time.Time
+	excused  bool      // no gap is reported until a read succeeds
+	undated  bool      // the checkpoint has no time, and may have expired
+	advanced time.Time // when from last moved
+	ending   bool      // the shard seems to have ended, without naming its children
+}
+
+func (s *Source) cursor(shardID string, from seq.Position, caughtUp time.Time, via transport) *cursor {
+	c := &cursor{src: s, shardID: shardID, transport: via, retries: s.retries(shardID), gap: s.opts.Gap}
+	if from.Sequence == "" && from.Time.Before(s.first.Created) {
+		from = seq.Position{} // everything there is
+	}
+	c.from, c.done, c.known = from, from, later(from.Time, caughtUp)
+	c.undated, c.excused = c.known.IsZero() && from.Sequence != "", c.known.IsZero() && from.Sequence == ""
+	return c
+}
+
+// pause waits until the next attempt is due.
+func (c *cursor) pause(ctx context.Context) error {
+	due := c.notBefore
+	if !c.ending {
+		due = later(due, c.transport.due())
+	}
+	return backoff.Sleep(ctx, time.Until(due))
+}
+
+// attempt tries once for the next page. An error goes to recover.
+func (c *cursor) attempt(ctx context.Context, allowance int) (page, error) {
+	if c.ending {
+		return c.confirmEnd(ctx)
+	}
+	if err := c.checkRetention(ctx); err != nil {
+		return page{}, err
+	}
+	opening, reading := c.transport.operations()
+	if !c.transport.isOpen() {
+		c.operation = opening
+		if err := c.transport.open(ctx, c.start()); err != nil {
+			return page{}, err
+		}
+		// Kinesis refuses another stream's sequence numbers and fan-out consumers, but not a time.
+		c.unverified = c.from.Sequence == "" && opening != reading
+	}
+	if c.unverified {
+		c.operation = "DescribeStreamSummary"
+		if _, err := c.src.description.get(ctx); err != nil {
+			return page{}, err
+		}
+		c.unverified = false
+	}
+	c.operation = reading
+	got, err := c.transport.read(ctx, allowance)
+	if err != nil {
+		return page{}, err
+	}
+	c.src.hasRead.Store(true)
+	c.checkUndated(ctx, &got)
+	c.advance(&got)
+	if !c.ending || len(got.Records) > 0 {
+		c.retries.succeeded()
+	}
+	return got, nil
+}
+
+func (c *cursor) start() types.StartingPosition {
+	switch from := c.from; {
+	case from.Sequence == "" && from.Time.IsZero():
+		return types.StartingPosition{Type: types.ShardIteratorTypeTrimHorizon}
+	case from.Sequence == "":
+		return types.StartingPosition{Type: types.ShardIteratorTypeAtTimestamp, Timestamp: &from.Time}
+	case from.Whole && !(c.undated && from == c.done):
+		return types.StartingPosition{Type: types.ShardIteratorTypeAfterSequenceNumber, SequenceNumber: &from.Sequence}
+	default:
+		return types.StartingPosition{Type: types.ShardIteratorTypeAtSequenceNumber, SequenceNumber: &from.Sequence}
+	}
+}
+
+// advance moves past a page, and drops the records that were delivered before.
+func (c *cursor) advance(got *page) {
+	c.before, c.excused = c.place, false
+	if n := len(got.Records); n > 0 {
+		last := got.Records[n-1]
+		c.from, c.advanced = seq.Position{Sequence: last.Sequence, Whole: true, Time: last.Arrived}, got.asked
+		c.known = later(c.known, last.Arrived)
+		if c.dropDone(got); len(got.Records) > 0 {
+			c.done = c.from
+		}
+	} else if got.Behind >= 0 {
+		reached := c.src.serviceTime(got.asked).Add(-got.Behind)
+		if c.known = later(c.known, reached); got.Behind == 0 && got.Next != "" {
+			got.tip = reached
+		}
+	}
+	switch {
+	case got.continues && seq.Valid(got.Next) && seq.Compare(got.Next, c.from.Sequence) > 0:
+		c.from, c.advanced = seq.Position{Sequence: got.Next, Whole: true, Time: c.known}, got.asked
+	case got.Next == "" && !got.Cut:
+		got.end = c.endOf(got.Children)
+		c.ending = got.end == nil
+	}
+}
+
+// putBack undoes the last page, so that it is fetched again.
+func (c *cursor) putBack() {
+	c.transport.close()
+	c.place = c.before
+}
+
+func (c *cursor) dropDone(got *page) {
+	for ; len(got.Records) > 0; got.Records = got.Records[1:] {
+		first := &got.Records[0]
+		order := seq.Compare(first.Sequence, c.done.Sequence)
+		if order > 0 {
+			return
+		}
+		if order == 0 && !c.done.Whole {
+			if aggregate, ok := kpl.Open(first.Data); ok && aggregate.Count()-1 > c.done.Sub {
+				got.skipSubs = c.done.Sub + 1
+				return
+			}
+		}
+	}
+	got.Records, got.Size = nil, 0
+}
+
+// endOf returns nil unless children is a sound list of this shard's children.
+func (c *cursor) endOf(children []wire.Child) *End {
+	if len(children) == 0 {
+		return nil
+	}
+	end := &End{}
+	for _, child := range children {
+		if !stream.ValidName(child.ID) || child.ID == c.shardID || !slices.Contains(child.Parents, c.shardID) {
+			return nil
+		}
+		end.Children = append(end.Children, stream.Shard{ID: child.ID, Parents: child.Parents})
+	}
+	return end
+}
+
+// confirmEnd asks a listing whether a reply with no next position was the shard's end.
+func (c *cursor) confirmEnd(ctx context.Context) (page, error) {
+	c.operation = "ListShards"
+	shards, err := c.src.listing.get(ctx)
+	if err != nil {
+		return page{}, err
+	}
+	c.ending = false
+	end := &End{}
+	for _, shard := range shards {
+		if slices.Contains(shard.Parents, c.shardID) {
+			end.Children = append(end.Children, shard)
+		}
+	}
+	if own, listed := find(shards, c.shardID); !listed || !own.Closed || len(end.Children) == 0 {
+		_, c.operation = c.transport.operations()
+		return page{}, fmt.Errorf("%s: the reply has no next position, but the shard is not listed as closed with children", c.operation)
+	}
+	c.retries.succeeded()
+	return page{end: end}, nil
+}
+
+func find(shards []stream.Shard, id string) (stream.Shard, bool) {
+	if i := slices.IndexFunc(shards, func(s stream.Shard) bool { return s.ID == id }); i >= 0 {
+		return shards[i], true
+	}
+	return stream.Shard{}, false
+}
+
+// recover schedules another attempt after err, or returns why there is none.
+func (c *cursor) recover(ctx context.Context, err error) error {
+	switch {
+	case ctx.Err() != nil:
+		return ctx.Err()
+	case errors.Is(err, ErrStreamGone):
+		return err
+	case errors.Is(err, errRoutine):
+		return nil
+	}
+	class := stream.Classify(err)
+	if class == stream.Expired && c.retries.failing == nil && c.retries.attempts == 0 {
+		// A pause of five minutes does this, and a new iterator mends it.
+		c.retries.attempts++
+		c.retries.report(c.operation, err)
+		return nil
+	}
+	// The service's clock may be behind ours, and refuses a time in its future.
+	ahead := c.from.Time.Sub(c.src.now())
+	if class == stream.Invalid && c.from.Sequence == "" && ahead > -clockDoubt {
+		if opening, _ := c.transport.operations(); c.operation == opening {
+			c.notBefore = time.Now().Add(min(ahead, time.Minute))
+			return nil
+		}
+	}
+	if class == stream.NotFound || class == stream.Invalid || class == stream.InUse && c.operation == "ListShards" {
+		if final := c.diagnose(ctx, class); final != nil {
+			return final
+		}
+	}
+	if fault := c.src.setupFault(err); fault != nil {
+		return fault
+	}
+	wait, err := c.retries.failed(c.operation, err)
+	c.notBefore = time.Now().Add(wait)
+	return err
+}
+
+// clockDoubt is how wrong the estimate of the service's clock may be.
+const clockDoubt = 10 * time.Second
+
+// diagnose finds out what is missing: the stream, the shard or the fan-out
+// consumer. It returns nil if trying again may help.
+func (c *cursor) diagnose(ctx context.Context, class stream.Class) error {
+	if class != stream.NotFound {
+		return c.src.gone(ctx)
+	}
+	// The description comes second, to prove that the listing is of the same stream.
+	shards, listErr := c.src.listing.get(ctx)
+	if _, err := c.src.description.get(ctx); errors.Is(err, ErrStreamGone) {
+		return err
+	} else if err != nil || listErr != nil {
+		return nil
+	}
+	if _, listed := find(shards, c.shardID); !listed {
+		return ErrShardExpired
+	}
+	if _, subscribing := c.transport.(*subscriber); subscribing {
+		if _, err := c.src.registration.get(ctx); err != nil {
+			return c.src.finalFault(ctx, err)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,132 @@
+package fetch
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/service/kinesis"
+	"github.com/aws/aws-sdk-go-v2/service/kinesis/types"
+
+	"github.com/kinshard/kinshard/internal/stream"
+	"github.com/kinshard/kinshard/internal/wire"
+)
+
+const (
+	// Kinesis allows one call a second for a consumer and shard, and none for five
+	// seconds after one that succeeded, whichever worker made it.
+	subscribeGap = 1050 * time.Millisecond
+	exclusiveFor = 5 * time.Second
+	// An idle shard sends an event about every five seconds.
+	minSilence = 20 * time.Second
+)
+
+// errRoutine is no failure: a subscription ran its course, or a handover left
+// the shard busy. The transport is closed and due again soon.
+var errRoutine = errors.New("subscribe again")
+
+// A subscriber reads a shard with SubscribeToShard.
+type subscriber struct {
+	src     *Source
+	shardID string
+
+	events    *wire.Subscription
+	cancel    context.CancelFunc
+	watchdog  *time.Timer
+	began     time.Time
+	heard     bool // an event of this subscription
+	next      time.Time
+	busySince time.Time
+}
+
+func (*subscriber) operations() (open, read string) { return "SubscribeToShard", "SubscribeToShard" }
+func (s *subscriber) isOpen() bool                  { return s.events != nil }
+
+// appetite is nil because an event cannot be cut, and an idle wait must not tie up the pool.
+func (*subscriber) appetite() int { return 0 }
+
+func (s *subscriber) due() time.Time {
+	if s.isOpen() {
+		return time.Time{}
+	}
+	return s.next
+}
+
+func (s *subscriber) silence() time.Duration { return max(s.src.opts.Client.Timeout, minSilence) }
+
+func (s *subscriber) close() {
+	if s.isOpen() {
+		s.cancel()
+		s.events.Close()
+		s.events = nil
+	}
+}
+
+func (s *subscriber) open(ctx context.Context, at types.StartingPosition) error {
+	if s.src.consumerARN.Load() == nil {
+		if _, err := s.src.registration.get(ctx); err != nil {
+			return err
+		}
+	}
+	client := s.src.opts.Client
+	in := &kinesis.SubscribeToShardInput{ConsumerARN: s.src.consumerARN.Load(), ShardId: &s.shardID, StartingPosition: &at}
+	life, cancel := context.WithCancel(ctx)
+	s.began = time.Now()
+	err := client.Do(ctx, "SubscribeToShard", s.shardID, func(call context.Context) (err error) {
+		// The deadline is for the call alone, not for the stream that it opens.
+		defer context.AfterFunc(call, cancel)()
+		if s.events, err = wire.Subscribe(life, client.API, in); err != nil && call.Err() != nil {
+			return fmt.Errorf("SubscribeToShard: no reply: %w", call.Err())
+		}
+		return err
+	})
+	if err != nil {
+		cancel()
+		s.next = s.began.Add(subscribeGap)
+		return s.excuse(err)
+	}
+	s.cancel, s.heard, s.next, s.busySince = cancel, false, time.Now().Add(exclusiveFor), time.Time{}
+	s.watchdog = time.AfterFunc(s.silence(), cancel)
+	s.watchdog.Stop()
+	return nil
+}
+
+// excuse passes over the refusals that follow every quick handover.
+func (s *subscriber) excuse(err error) error {
+	if class := stream.Classify(err); class != stream.InUse && class != stream.Throttled {
+		return err
+	}
+	if s.busySince.IsZero() {
+		s.busySince = s.began
+	}
+	if s.began.Sub(s.busySince) <= exclusiveFor {
+		return errRoutine
+	}
+	return err
+}
+
+func (s *subscriber) read(context.Context, int) (got page, err error) {
+	s.watchdog.Reset(s.silence())
+	got.Page, err = s.events.Next()
+	silent := !s.watchdog.Stop()
+	if err == nil {
+		// An event may have waited in buffers, so all that is sure is that it is no older than the call.
+		got.asked, got.continues, s.heard = s.began, true, true
+		if got.Next == "" {
+			s.close()
+		}
+		return got, nil
+	}
+	s.close()
+	switch {
+	case silent:
+		err = fmt.Errorf("no event for %v", s.silence())
+	case errors.Is(err, io.EOF) && s.heard:
+		return page{}, errRoutine
+	case errors.Is(err, io.EOF):
+		err = errors.New("the subscription ended without an event")
+	}
+	return page{}, fmt.Errorf("SubscribeToShard: %w", err)
+}

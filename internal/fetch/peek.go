@@ -1,0 +1,45 @@
+package fetch
+
+import (
+	"context"
+	"time"
+
+	"github.com/kinshard/kinshard/internal/seq"
+	"github.com/kinshard/kinshard/internal/stream"
+)
+
+const (
+	peekAttempts  = 5
+	peekAllowance = 64 << 10
+)
+
+// Peek returns the arrival time of the first record after from, or ok == false
+// if there is none. It polls, whatever FanOut says, and retries throttles and
+// transient errors a few times.
+func (s *Source) Peek(ctx context.Context, shardID string, from seq.Position, caughtUp time.Time) (arrived time.Time, ok bool, err error) {
+	if from.Sequence == "" && from.Time.After(s.now().Add(time.Second)) {
+		return time.Time{}, false, nil
+	}
+	c := s.cursor(shardID, from, caughtUp, newPoller(s, shardID))
+	c.gap, c.retries.hear = nil, nil
+	c.retries.policy = func(attempt int, err error) (time.Duration, bool) {
+		wait, _ := defaultBackoff(attempt, err)
+		class := stream.Classify(err)
+		return wait, attempt < peekAttempts && class != stream.Denied && class != stream.Invalid
+	}
+	for {
+		if err := c.pause(ctx); err != nil {
+			return time.Time{}, false, err
+		}
+		switch got, err := c.attempt(ctx, peekAllowance); {
+		case err != nil:
+			if err := c.recover(ctx, err); err != nil {
+				return time.Time{}, false, err
+			}
+		case len(got.Records) > 0:
+			return got.Records[0].Arrived, true, nil
+		case got.end != nil || !got.tip.IsZero():
+			return time.Time{}, false, nil
+		}
+	}
+}

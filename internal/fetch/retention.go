@@ -1,0 +1,82 @@
+package fetch
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/kinshard/kinshard/internal/seq"
+	"github.com/kinshard/kinshard/internal/stream"
+)
+
+const (
+	// minRetention is the least that retention can be lowered to.
+	minRetention = 24 * time.Hour
+	// headStart is how long a reader that begins at the oldest record has to get
+	// clear of the trim horizon before it counts as overtaken.
+	headStart = time.Minute
+	infoLasts = time.Minute
+)
+
+// expired reports whether retention has passed t, a time on the service's clock.
+func (s *Source) expired(ctx context.Context, t time.Time) bool {
+	age, info := s.now().Sub(later(t, s.first.Created)), s.info.Load()
+	if age > min(minRetention, info.Retention) && time.Since(info.asked) > infoLasts {
+		_, _ = s.description.get(ctx) // after a failure, the last answer stands
+		info = s.info.Load()
+	}
+	return age > info.Retention
+}
+
+// checkRetention reports a position that retention has overtaken. Kinesis does
+// not: it skips the lost records silently, and may serve empty pages for many minutes.
+func (c *cursor) checkRetention(ctx context.Context) error {
+	if !(c.undated && c.known.IsZero()) && c.src.expired(ctx, c.known) {
+		retention := c.src.info.Load().Retention
+		if !c.excused {
+			c.operation = "ListShards"
+			shards, err := c.src.listing.get(ctx)
+			if err != nil {
+				return err
+			}
+			c.reportGap(shards, fmt.Errorf("the position is at %s, and the stream keeps records for %v", c.known.Format(time.RFC3339), retention))
+		}
+		c.known, c.excused, c.undated = c.src.now().Add(headStart-retention), true, false
+		c.transport.close()
+		c.from = seq.Position{}
+	}
+	// An idle shard's last record expires too. Nothing is lost, but it is as bad a place to start.
+	if !c.transport.isOpen() && c.from.Sequence != "" && !c.from.Time.IsZero() &&
+		time.Since(c.advanced) > headStart && c.src.expired(ctx, c.from.Time) {
+		c.from = seq.Position{}
+	}
+	return nil
+}
+
+// checkUndated judges a checkpoint that has no time by whether its own record,
+// which the transport was opened at, is still there.
+func (c *cursor) checkUndated(ctx context.Context, got *page) {
+	empty := len(got.Records) == 0
+	if !c.undated || empty && got.Behind != 0 && got.Next != "" {
+		return
+	}
+	c.undated = false
+	if (empty || seq.Compare(got.Records[0].Sequence, c.done.Sequence) > 0) && c.src.expired(ctx, time.Time{}) {
+		shards, err := c.src.listing.get(ctx)
+		if err != nil {
+			shards = []stream.Shard{{ID: c.shardID}} // nothing rules a gap out
+		}
+		c.reportGap(shards, fmt.Errorf("the checkpoint has no time, and its record %s is no longer in the stream", c.done.Sequence))
+	}
+}
+
+// reportGap keeps quiet if the shard is too young to have lost a record, which
+// a parent that has not expired proves, or if it has expired itself.
+func (c *cursor) reportGap(shards []stream.Shard, detail error) {
+	own, listed := find(shards, c.shardID)
+	young := slices.ContainsFunc(shards, func(s stream.Shard) bool { return slices.Contains(own.Parents, s.ID) })
+	if listed && !young && c.gap != nil {
+		c.gap(c.shardID, detail)
+	}
+}

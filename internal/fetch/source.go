@@ -1,0 +1,129 @@
+// Package fetch reads shards: by polling or by enhanced fan-out, below one layer
+// for position, retries and the end of a shard, and within one memory budget.
+package fetch
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/service/kinesis/types"
+
+	"github.com/kinshard/kinshard/internal/backoff"
+	"github.com/kinshard/kinshard/internal/stream"
+)
+
+// Options are the same for all shards of one consumer. The caller fills in every default.
+type Options struct {
+	Client                         *stream.Client
+	FanOut                         string // consumer name or ARN; empty: poll
+	MaxBufferedBytes               int64
+	PollInterval, IdleInterval     time.Duration
+	MaxBatchRecords, MaxBatchBytes int // 0: no limit
+	BatchWait                      time.Duration
+	Backoff                        backoff.Policy // nil: the default, which never gives up
+	// Attempt hears each failed attempt that will be retried, and (with nil) the first
+	// success after one. shardID is empty for registration. It must not block.
+	Attempt func(operation, shardID string, err error)
+	// Gap hears that retention may have removed unread records of a shard.
+	Gap func(shardID string, detail error)
+}
+
+var (
+	// ErrDrained ends a reader that was asked to drain.
+	ErrDrained = errors.New("the reader has drained")
+	// ErrShardExpired says that the stream lives and the shard no longer exists.
+	ErrShardExpired = errors.New("the shard has expired")
+	// ErrStreamGone says that the stream was deleted, and perhaps created again.
+	ErrStreamGone = errors.New("the stream was deleted")
+)
+
+// End is returned after the last batch of a closed shard.
+type End struct {
+	Children []stream.Shard // never empty; ID and Parents are set
+}
+
+func (*End) Error() string { return "the shard has ended" }
+
+// SetupError is a failure that needs an operator, before any read has succeeded.
+type SetupError struct{ Err error }
+
+func (e *SetupError) Error() string { return e.Err.Error() }
+
+// Unwrap returns the failure.
+func (e *SetupError) Unwrap() error { return e.Err }
+
+// Source holds what the readers of one stream share.
+type Source struct {
+	opts    Options
+	first   stream.Info
+	born    time.Time // on the service's clock
+	pool    pool
+	starts  spacer
+	hasRead atomic.Bool
+
+	recordSize  atomic.Int64 // the latest average of any shard, as a guess for the next
+	info        atomic.Pointer[described]
+	consumerARN atomic.Pointer[string]
+	refusals    atomic.Int32 // of registrations, in a row
+
+	description  shared[stream.Info]
+	listing      shared[[]stream.Shard]
+	registration shared[string]
+}
+
+type described struct {
+	stream.Info
+	asked time.Time
+}
+
+// NewSource returns a Source for the stream that info describes. It makes no call.
+func NewSource(opts Options, info stream.Info) *Source {
+	s := &Source{opts: opts, first: info, starts: spacer{every: time.Millisecond, burst: 64}}
+	s.pool.free.Store(opts.MaxBufferedBytes)
+	s.info.Store(&described{info, time.Now()})
+	s.born = s.now()
+	s.description.init(s.describe)
+	s.listing.init(opts.Client.Shards)
+	s.registration.init(s.register)
+	return s
+}
+
+// BufferedBytes returns the memory that fetched records hold, those being handled included.
+func (s *Source) BufferedBytes() int64 { return s.pool.held.Load() }
+
+// now is the time on the service's clock.
+func (s *Source) now() time.Time { return s.serviceTime(time.Now()) }
+
+func (s *Source) serviceTime(local time.Time) time.Time {
+	return local.Add(s.info.Load().Skew).UTC()
+}
+
+// describe fails with ErrStreamGone unless the stream is still the one it was.
+func (s *Source) describe(ctx context.Context) (stream.Info, error) {
+	info, err := s.opts.Client.Describe(ctx)
+	switch {
+	case err != nil && stream.Classify(err) == stream.NotFound:
+		return info, fmt.Errorf("%w: %w", ErrStreamGone, err)
+	case err != nil:
+		// Readers go on with what is known rather than each ask again.
+		s.info.Store(&described{s.info.Load().Info, time.Now()})
+		return info, err
+	case !info.Created.Equal(s.first.Created):
+		return info, fmt.Errorf("%w and created again", ErrStreamGone)
+	case info.Status == types.StreamStatusDeleting:
+		return info, ErrStreamGone
+	}
+	s.info.Store(&described{info, time.Now()})
+	return info, nil
+}
+
+// gone returns ErrStreamGone if Kinesis says so now, and otherwise nil.
+func (s *Source) gone(ctx context.Context) error {
+	if _, err := s.description.get(ctx); errors.Is(err, ErrStreamGone) {
+		return err
+	}
+	return nil
+}

@@ -1,0 +1,180 @@
+package wire
+
+import (
+	"bytes"
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"io"
+	"math"
+	"slices"
+
+	"github.com/aws/aws-sdk-go-v2/service/kinesis"
+	"github.com/aws/aws-sdk-go-v2/service/kinesis/schemas"
+	"github.com/aws/smithy-go/transport/http/protocol/awsjson"
+)
+
+// A frame is a prelude (total length, header length, CRC), headers, a payload and a CRC.
+const (
+	preludeBytes   = 12
+	checksumBytes  = 4
+	maxHeaderBytes = 128 << 10
+	maxErrorBytes  = 1 << 20
+)
+
+var errChecksum = errors.New("an event's checksum is wrong")
+
+// Subscription is an open SubscribeToShard stream. It runs no goroutine and
+// reads only inside Next, so a consumer that falls behind holds the service back.
+type Subscription struct {
+	body    io.ReadCloser
+	shardID string
+	head    []byte // the current frame's prelude and headers
+	payload payload
+}
+
+// Subscribe opens a subscription, which lasts no longer than ctx.
+func Subscribe(ctx context.Context, api *kinesis.Client, in *kinesis.SubscribeToShardInput) (*Subscription, error) {
+	s := &Subscription{shardID: *in.ShardId}
+	out, err := api.SubscribeToShard(ctx, in, takingBody(func(body io.ReadCloser, _ int64) error {
+		s.body = body
+		return nil
+	}))
+	if err != nil {
+		s.Close()
+		return nil, err
+	}
+	_ = out.GetStream().Close() // the SDK's own stream is empty
+	return s, nil
+}
+
+// Close ends the subscription.
+func (s *Subscription) Close() {
+	if s.body != nil {
+		_ = s.body.Close()
+	}
+}
+
+// Next returns the next event, or io.EOF if the stream ended between two frames.
+// An exception in the stream is returned as the SDK's error type.
+func (s *Subscription) Next() (Page, error) {
+	for {
+		if err := s.readHead(); err != nil {
+			return Page{}, err
+		}
+		messageType, eventType, ok := frameTypes(s.head[preludeBytes:])
+		switch {
+		case !ok:
+			return Page{}, errors.New("an event's headers are malformed")
+		case string(messageType) != "event":
+			return Page{}, s.exception()
+		case string(eventType) == "SubscribeToShardEvent":
+			page, err := decodePage(&s.payload, -1, continuationMember, s.shardID, math.MaxInt)
+			if err == nil {
+				err = s.payload.verify()
+			}
+			if err != nil {
+				return Page{}, fmt.Errorf("read an event: %w", err)
+			}
+			return page, nil
+		}
+		// The initial response, or a kind of event that is newer than this code.
+		if _, err := io.Copy(io.Discard, &s.payload); err != nil {
+			return Page{}, err
+		}
+		if err := s.payload.verify(); err != nil {
+			return Page{}, err
+		}
+	}
+}
+
+func (s *Subscription) readHead() error {
+	s.head = slices.Grow(s.head[:0], preludeBytes)[:preludeBytes]
+	if _, err := io.ReadFull(s.body, s.head); err != nil {
+		return err
+	}
+	total, headers := int64(binary.BigEndian.Uint32(s.head)), int64(binary.BigEndian.Uint32(s.head[4:]))
+	length := total - headers - preludeBytes - checksumBytes
+	switch {
+	case crc32.ChecksumIEEE(s.head[:8]) != binary.BigEndian.Uint32(s.head[8:]):
+		return errChecksum
+	case headers > maxHeaderBytes || length < 0 || length >= maxReply:
+		return fmt.Errorf("an event claims %d bytes, %d of them headers", total, headers)
+	}
+	s.head = slices.Grow(s.head, int(headers))[:preludeBytes+headers]
+	if _, err := io.ReadFull(s.body, s.head[preludeBytes:]); err != nil {
+		return unexpected(err)
+	}
+	s.payload = payload{body: s.body, left: int(length), sum: crc32.ChecksumIEEE(s.head)}
+	return nil
+}
+
+// exception has the SDK decode the current frame, which is not an event.
+func (s *Subscription) exception() error {
+	rest := io.LimitReader(s.body, int64(min(s.payload.left, maxErrorBytes)+checksumBytes))
+	_, err := awsjson.New11(schemas.Kinesis_20131202).DeserializeEventMessage(
+		schemas.SubscribeToShardEventStream, kinesis.TypeRegistry, io.MultiReader(bytes.NewReader(s.head), rest))
+	if err == nil || errors.Is(err, io.EOF) {
+		return io.ErrUnexpectedEOF
+	}
+	return err
+}
+
+// payload reads one frame's payload and sums it.
+type payload struct {
+	body    io.Reader
+	left    int
+	sum     uint32
+	trailer [checksumBytes]byte
+}
+
+func (p *payload) Read(b []byte) (int, error) {
+	if p.left == 0 {
+		return 0, io.EOF
+	}
+	n, err := p.body.Read(b[:min(len(b), p.left)])
+	p.left, p.sum = p.left-n, crc32.Update(p.sum, crc32.IEEETable, b[:n])
+	return n, unexpected(err)
+}
+
+// verify reads the checksum that follows the payload.
+func (p *payload) verify() error {
+	if _, err := io.ReadFull(p.body, p.trailer[:]); err != nil {
+		return unexpected(err)
+	}
+	if binary.BigEndian.Uint32(p.trailer[:]) != p.sum {
+		return errChecksum
+	}
+	return nil
+}
+
+// valueBytes is the length of a header's value by its type. Byte arrays and
+// strings, marked -1, carry their own.
+var valueBytes = [...]int{0, 0, 1, 2, 4, 8, -1, -1, 8, 16}
+
+// frameTypes finds the two headers that say what a frame is.
+func frameTypes(headers []byte) (messageType, eventType []byte, ok bool) {
+	for len(headers) > 0 {
+		end := 1 + int(headers[0])
+		if len(headers) <= end || int(headers[end]) >= len(valueBytes) {
+			return nil, nil, false
+		}
+		name, length, rest := headers[1:end], valueBytes[headers[end]], headers[end+1:]
+		if length < 0 && len(rest) >= 2 {
+			length, rest = int(binary.BigEndian.Uint16(rest)), rest[2:]
+		}
+		if length < 0 || length > len(rest) {
+			return nil, nil, false
+		}
+		switch string(name) {
+		case ":message-type":
+			messageType = rest[:length]
+		case ":event-type":
+			eventType = rest[:length]
+		}
+		headers = rest[length:]
+	}
+	return messageType, eventType, true
+}
