@@ -39,7 +39,7 @@ func FuzzPath(f *testing.F) {
 
 func TestSightingsEndLongBeforeATombstoneCan(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var s sightings
+		s := newSightings()
 		s.note(object{path: "item", kind: live}, time.Now())
 		s.note(object{path: "tombstone", kind: tombstone}, time.Now())
 		s.note(object{path: "late reply", kind: live}, time.Now().Add(-time.Hour))

@@ -110,7 +110,7 @@ func (s *Store) checkServer(ctx context.Context) error {
 	} else if err != nil {
 		return err
 	}
-	s.sightings = new(sightings)
+	s.sightings = newSightings()
 	return s.remove(ctx, probe)
 }
 

@@ -2,6 +2,7 @@ package s3
 
 import (
 	"context"
+	"maps"
 	"sync"
 	"time"
 
@@ -74,10 +75,12 @@ func isWithin(since time.Time, limit time.Duration) bool {
 // an item whose tombstone is gone. An item seen minutes ago has at least a
 // tombstone, and is safe to write. Any other is read first.
 type sightings struct {
-	mu    sync.Mutex
-	seen  map[string]time.Time
-	began time.Time
+	mu     sync.Mutex
+	seen   map[string]time.Time
+	pruned time.Time
 }
+
+func newSightings() *sightings { return &sightings{seen: map[string]time.Time{}} }
 
 // note records an object that a request sent at the given time found or wrote.
 func (s *sightings) note(found object, sent time.Time) {
@@ -86,8 +89,9 @@ func (s *sightings) note(found object, sent time.Time) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !isWithin(s.began, sightingLife) {
-		s.seen, s.began = map[string]time.Time{}, time.Now()
+	if !isWithin(s.pruned, sightingLife) {
+		maps.DeleteFunc(s.seen, func(_ string, at time.Time) bool { return !isWithin(at, sightingLife) })
+		s.pruned = time.Now()
 	}
 	s.seen[found.path] = sent
 }
