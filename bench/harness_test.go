@@ -8,6 +8,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	awsmiddleware "github.com/aws/aws-sdk-go-v2/aws/middleware"
@@ -55,6 +56,32 @@ func TestRoundsInterleaveAndGiveMedians(t *testing.T) {
 	figure, baseline, err := new(bench).compare(series("a", 9, 1, 3, 2, 4), series("b", 5, 6, 100, 7, 8))
 	if err != nil || figure != 3 || baseline != 7 || !slices.Equal(order[:4], []string{"a", "b", "b", "a"}) {
 		t.Errorf("got %v and %v in order %v, %v", figure, baseline, order, err)
+	}
+}
+
+var echoRole = newRole("echo", func(ctx context.Context, word string, parent *link) error {
+	if err := parent.send(word); err != nil {
+		return err
+	}
+	<-ctx.Done()
+	return parent.send("stopped")
+})
+
+func TestAChildStopsGracefullyAndItsMessagesAreKept(t *testing.T) {
+	b := new(bench)
+	defer b.close()
+	c, err := echoRole.start(b, "started")
+	if err != nil {
+		t.Fatal(err)
+	}
+	var first, last string
+	ctx := t.Context()
+	err = errors.Join(c.receive(ctx, &first), c.signal(syscall.SIGTERM), c.wait(ctx), c.receive(ctx, &last))
+	if err != nil || first != "started" || last != "stopped" {
+		t.Errorf("got %q and %q: %v", first, last, err)
+	}
+	if err := c.receive(ctx, &last); !errors.Is(err, io.EOF) {
+		t.Errorf("got %v after the last message", err)
 	}
 }
 

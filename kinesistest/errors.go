@@ -34,7 +34,7 @@ func (e *Error) body() []byte {
 	return append(b, '}')
 }
 
-// ErrDisconnect, returned by an interceptor, cuts the connection.
+// ErrDisconnect cuts the connection when an interceptor returns it.
 var ErrDisconnect = errors.New("kinesistest: connection reset by peer")
 
 var errClosed = errors.New("kinesistest: the server is closed")

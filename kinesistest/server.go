@@ -58,15 +58,15 @@ type Config struct {
 func (c Config) validate() error {
 	switch {
 	case c.Latency < 0:
-		return fmt.Errorf("Latency is negative: %v", c.Latency)
+		return fmt.Errorf("Config.Latency is negative: %v", c.Latency)
 	case c.CreateDelay < 0:
-		return fmt.Errorf("CreateDelay is negative: %v", c.CreateDelay)
+		return fmt.Errorf("Config.CreateDelay is negative: %v", c.CreateDelay)
 	case c.EmptyPages < 0:
-		return fmt.Errorf("EmptyPages is negative: %d", c.EmptyPages)
+		return fmt.Errorf("Config.EmptyPages is negative: %d", c.EmptyPages)
 	case c.ListShardsPageSize < 1 || c.ListShardsPageSize > maxShardsPerPage:
-		return fmt.Errorf("ListShardsPageSize must be from 1 to %d, not %d", maxShardsPerPage, c.ListShardsPageSize)
+		return fmt.Errorf("Config.ListShardsPageSize must be from 1 to %d, not %d", maxShardsPerPage, c.ListShardsPageSize)
 	case c.SequenceDigits < minSequenceDigits || c.SequenceDigits > maxSequenceDigits:
-		return fmt.Errorf("SequenceDigits must be from %d to %d, not %d", minSequenceDigits, maxSequenceDigits, c.SequenceDigits)
+		return fmt.Errorf("Config.SequenceDigits must be from %d to %d, not %d", minSequenceDigits, maxSequenceDigits, c.SequenceDigits)
 	}
 	return nil
 }
@@ -93,7 +93,7 @@ func NewServer(cfg Config) *Server {
 	cfg.ListShardsPageSize = cmp.Or(cfg.ListShardsPageSize, maxShardsPerPage)
 	cfg.SequenceDigits = cmp.Or(cfg.SequenceDigits, 56)
 	if err := cfg.validate(); err != nil {
-		panic("kinesistest: Config." + err.Error())
+		panic("kinesistest: " + err.Error())
 	}
 	s := &Server{cfg: cfg, streams: map[string]*stream{}, lastCreated: map[string]time.Time{}, rates: rates{}}
 	s.closing, s.cancel = context.WithCancel(context.Background())
