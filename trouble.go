@@ -61,6 +61,12 @@ func (t *troubles) forget(shardID string) {
 	maps.DeleteFunc(t.ongoing, func(key troubleKey, _ Trouble) bool { return key.shardID == shardID })
 }
 
+func (t *troubles) clear() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	clear(t.ongoing)
+}
+
 // list returns the ongoing troubles, oldest first.
 func (t *troubles) list() []Trouble {
 	t.mu.Lock()

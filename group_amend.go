@@ -1,0 +1,276 @@
+package kinshard
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/kinshard/kinshard/internal/backoff"
+	"github.com/kinshard/kinshard/internal/fetch"
+	"github.com/kinshard/kinshard/internal/lease"
+	"github.com/kinshard/kinshard/internal/plan"
+	"github.com/kinshard/kinshard/internal/stream"
+)
+
+// change is something that a worker wants in the group item. It is applied to
+// each fresh read until a swap is known to have landed, so it must be harmless
+// when applied twice.
+type change func(*draft)
+
+// draft is the group item while it is being changed.
+type draft struct {
+	*lease.Group
+	// relist asks for a rebuild from a listing, and balance for even counts.
+	relist, balance bool
+	// reached is the highest generation that a shard item is known to have.
+	reached int64
+}
+
+func (w *worker) propose(c change) {
+	w.mu.Lock()
+	w.changes = append(w.changes, c)
+	w.mu.Unlock()
+	w.wakeAmender()
+}
+
+func (w *worker) wakeAmender() { poke(w.nudge) }
+
+// amender is the only writer of the group item within a worker.
+type amender struct {
+	*worker
+	profiles map[string]plan.Member // of members seen but not yet admitted
+	mourned  map[plan.Shard]bool    // expired shards already reported
+	// orderSet is whether this worker's SkipReshardOrder has reached the group.
+	orderSet bool
+}
+
+func newAmender(w *worker) *amender {
+	return &amender{worker: w, profiles: map[string]plan.Member{}, mourned: map[plan.Shard]bool{}}
+}
+
+func (a *amender) run(ctx context.Context) {
+	for {
+		select {
+		case <-a.nudge:
+			a.persist(ctx)
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// persist amends the group item until that succeeds, cannot, or ctx ends.
+func (a *amender) persist(ctx context.Context) {
+	for attempt := 1; ; attempt++ {
+		err := a.items.Attempt(ctx, "Assign", "", func() error { return a.amend(ctx) })
+		if _, final := errors.AsType[finalError](err); err == nil || final || errors.Is(err, lease.ErrFormat) {
+			return
+		}
+		if backoff.Sleep(ctx, backoff.Jittered(attempt, 20*time.Millisecond, a.period)) != nil {
+			return
+		}
+	}
+}
+
+// amend reads the group item, applies all that is pending, and swaps it in.
+func (a *amender) amend(ctx context.Context) error {
+	a.mu.Lock()
+	known, ticket, changes := a.group, a.views, slices.Clip(a.changes)
+	a.mu.Unlock()
+	self, stopping := a.self()
+
+	stored, err := a.items.ReadGroup(ctx)
+	if err != nil {
+		return err
+	}
+	if !stored.Exists() && stopping {
+		return nil
+	}
+	d := &draft{Group: stored.Clone()}
+	if err := a.found(ctx, d, known); err != nil {
+		return err
+	}
+	if err := a.muster(ctx, d); err != nil {
+		return err
+	}
+	if member, ok := d.Members[self]; ok && stopping && !member.Leaving {
+		member.Leaving, d.balance = true, true
+		d.Members[self] = member
+	}
+	if !a.orderSet && d.SkipOrder != a.cfg.SkipReshardOrder {
+		d.SkipOrder, d.relist, d.balance = a.cfg.SkipReshardOrder, true, true
+	}
+	for _, apply := range changes {
+		apply(d)
+	}
+	if err := a.relist(ctx, d); err != nil {
+		return err
+	}
+
+	changed := func() bool { return d.Origin != stored.Origin || !d.Equal(stored.Group) }
+	if d.balance {
+		d.Balance()
+	} else if changed() {
+		d.Fill()
+	}
+	if changed() {
+		if err := a.items.WriteGroup(ctx, d.Group); err != nil {
+			return err
+		}
+		a.warnOfOverrides(stored, d.Group)
+	}
+	a.orderSet = true
+	clear(a.profiles)
+	a.mu.Lock()
+	a.changes = slices.Clone(a.changes[len(changes):])
+	a.mu.Unlock()
+	a.publish(d.Group, ticket)
+	return nil
+}
+
+// found begins a generation where the stored group has none that fits.
+func (a *amender) found(ctx context.Context, d *draft, known *lease.Group) error {
+	start, missing := a.cfg.Start, finalError{groupNotFound(a.cfg)}
+	switch {
+	case d.Generation < known.Generation:
+		// The store lost the item, or a reset. The shard items still have the progress.
+		listing, err := a.list(ctx)
+		if err == nil {
+			d.SkipOrder = known.SkipOrder
+			d.Begin(known.Origin, listing)
+		}
+		return err
+	case !d.Exists() && (known.Exists() || start == Existing):
+		return missing
+	case !d.Exists():
+		d.SkipOrder = a.cfg.SkipReshardOrder
+	case d.StreamCreated.After(a.info.Created):
+		return finalError{fetch.ErrStreamGone}
+	case d.StreamCreated.Before(a.info.Created):
+		start = Oldest
+	default:
+		return nil
+	}
+	listing, err := a.list(ctx)
+	if err != nil {
+		return err
+	}
+	for _, id := range a.cfg.Shards {
+		if !slices.ContainsFunc(listing, func(n plan.Node) bool { return n.Shard.ID() == id }) {
+			return finalError{fmt.Errorf("kinshard: in Shards: stream %q has no shard %s", a.client, id)}
+		}
+	}
+	d.Begin(start.origin(d.Generation+1, a.info, listing), listing)
+	return nil
+}
+
+// muster makes the members those that have an item. Listing after the group was
+// read makes that exact: an item is created before its member is admitted, and
+// once gone it never counts again.
+func (a *amender) muster(ctx context.Context, d *draft) error {
+	roster, err := a.items.ReadRoster(ctx)
+	if err != nil || roster.Matches(d.Group) {
+		return err
+	}
+	d.balance = true
+	maps.DeleteFunc(d.Members, func(id string, _ plan.Member) bool { return roster.Members[id] == "" })
+
+	var strangers []string
+	for id := range roster.Members {
+		_, admitted := d.Members[id]
+		if _, seen := a.profiles[id]; !admitted && !seen {
+			strangers = append(strangers, id)
+		}
+	}
+	var mu sync.Mutex
+	err = inParallel(ctx, strangers, func(ctx context.Context, id string) error {
+		stored, err := a.items.ReadMember(ctx, id)
+		if err == nil && stored.Version != "" {
+			mu.Lock()
+			defer mu.Unlock()
+			a.profiles[id] = stored.Member
+		}
+		return err
+	})
+	for id, member := range a.profiles {
+		if _, admitted := d.Members[id]; !admitted && roster.Members[id] != "" {
+			d.Members[id] = member
+		}
+	}
+	return err
+}
+
+// relist rebuilds the entries, if a change asked for that.
+func (a *amender) relist(ctx context.Context, d *draft) error {
+	overtaken := d.reached > d.Generation
+	if !d.relist && !overtaken {
+		return nil
+	}
+	listing, err := a.list(ctx)
+	if err != nil {
+		return err
+	}
+	if overtaken {
+		// The store lost the group item's later generations but not the shards'.
+		origin := d.Origin
+		origin.Generation = d.reached
+		d.Begin(origin, listing)
+		return nil
+	}
+	before := maps.Clone(d.Entries)
+	expired, err := d.Rebuild(listing)
+	d.balance = d.balance || len(expired) > 0 || len(before) != len(d.Entries)
+	// Said before the swap, whose reply may be lost. A shard that has expired
+	// already held nothing from a start that is still retained.
+	for _, shard := range expired {
+		if !a.mourned[shard] && d.Start.Before(a.now().Add(-a.info.Retention)) {
+			a.mourned[shard] = true
+			a.reportGap(shard.ID(), errors.New("the shard expired before it was read to its end"))
+		}
+	}
+	return err
+}
+
+func (a *amender) list(ctx context.Context) ([]plan.Node, error) {
+	shards, err := a.client.Shards(ctx)
+	if err == nil {
+		return nodesOf(shards, a.cfg.Shards)
+	}
+	switch class := stream.Classify(err); {
+	case class == stream.NotFound:
+		return nil, finalError{fetch.ErrStreamGone}
+	case (class == stream.Denied || class == stream.Invalid) && !isClosed(a.joined):
+		return nil, finalError{fmt.Errorf("kinshard: stream %q: %w", a.client, err)}
+	}
+	return nil, err
+}
+
+func (a *amender) warnOfOverrides(before, after *lease.Group) {
+	switch {
+	case !before.Exists():
+	case !before.StreamCreated.Equal(after.StreamCreated):
+		a.events.warn("", errors.New("the stream was deleted and created again: the group starts over at its oldest record"))
+	case before.SkipOrder != after.SkipOrder:
+		a.events.warn("", fmt.Errorf("this worker changed the group's SkipReshardOrder to %t", after.SkipOrder))
+	}
+}
+
+func groupNotFound(cfg Config) error {
+	return fmt.Errorf("%w: the store has no group %q for stream %q", ErrGroupNotFound, cfg.Group, cfg.Stream)
+}
+
+// inParallel calls do for each element, a few at a time, until one fails.
+func inParallel[T any](ctx context.Context, all []T, do func(context.Context, T) error) error {
+	calls, ctx := errgroup.WithContext(ctx)
+	calls.SetLimit(lease.Parallel)
+	for _, each := range all {
+		calls.Go(func() error { return do(ctx, each) })
+	}
+	return calls.Wait()
+}

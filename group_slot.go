@@ -1,0 +1,215 @@
+package kinshard
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/kinshard/kinshard/internal/backoff"
+	"github.com/kinshard/kinshard/internal/fetch"
+	"github.com/kinshard/kinshard/internal/lease"
+	"github.com/kinshard/kinshard/internal/plan"
+)
+
+const (
+	// A shard that waits for its old owner is polled this often, and less often when
+	// many wait.
+	handoverPoll, slowestHandoverPoll = 100 * time.Millisecond, 2 * time.Second
+	handoverPollPerShard              = 5 * time.Millisecond
+
+	firstReoffer, slowestReoffer = 500 * time.Millisecond, 30 * time.Second
+	// failuresToMove readers in a row must fail without a commit before the shard
+	// tries another worker.
+	failuresToMove = 4
+)
+
+var errStopping = errors.New("the consumer is stopping")
+
+// order tells a slot to read its shard, within one term and one generation.
+type order struct {
+	ctx    context.Context // ends when the shard is no longer to be read
+	end    context.CancelCauseFunc
+	term   *lease.Term
+	origin lease.Origin
+}
+
+func newOrder(term *lease.Term, origin lease.Origin) *order {
+	o := &order{term: term, origin: origin}
+	o.ctx, o.end = context.WithCancelCause(term.Context())
+	return o
+}
+
+func (o *order) cancel(stopping bool) {
+	if stopping {
+		o.end(errStopping)
+	}
+	o.end(nil)
+}
+
+// reason returns why the order ended.
+func (o *order) reason() Reason {
+	switch {
+	case !o.term.Valid():
+		return LeaseLost
+	case errors.Is(context.Cause(o.ctx), errStopping):
+		return Stopped
+	}
+	return HandedOver
+}
+
+// slot is the goroutine that looks after one shard, from when it is assigned to
+// this worker until its item surely does not name this worker.
+type slot struct {
+	*worker
+	shard plan.Shard
+	id    string
+	claim *lease.Claim
+
+	// Guarded by the worker's mu.
+	order  *order
+	reader *ShardReader
+}
+
+func newSlot(w *worker, shard plan.Shard) *slot {
+	return &slot{worker: w, shard: shard, id: shard.ID(), claim: w.items.Claim(shard)}
+}
+
+func (s *slot) run() {
+	for o := s.nextOrder(); o != nil; o = s.nextOrder() {
+		s.follow(o)
+		// An acquire that was cut short may still have taken the shard.
+		s.release(nil)
+	}
+}
+
+// nextOrder returns the order in force, or retires the slot.
+func (s *slot) nextOrder() *order {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.order != nil && s.order.ctx.Err() == nil {
+		return s.order
+	}
+	delete(s.slots, s.shard)
+	s.troubles.forget(s.id)
+	return nil
+}
+
+// follow runs one reader after another until the order ends.
+func (s *slot) follow(o *order) {
+	bid := lease.Bid{Member: o.term.Member, Origin: o.origin, Now: s.now, Group: s.view}
+	failures := 0
+	for o.ctx.Err() == nil {
+		held, item, err := s.claim.Acquire(o.ctx, bid)
+		switch {
+		case err != nil: // the order has ended, or the worker is aborting
+			<-o.ctx.Done()
+		case item.Generation > o.origin.Generation:
+			s.propose(func(d *draft) { d.reached = max(d.reached, item.Generation) })
+			<-o.ctx.Done()
+		case item.Finished:
+			s.finish(o.origin.Generation, item.Children)
+			<-o.ctx.Done()
+		case held == nil:
+			_ = backoff.Sleep(o.ctx, s.handoverPoll())
+		default:
+			outcome := s.read(o, held)
+			if outcome.finished || o.ctx.Err() != nil {
+				continue
+			}
+			if failures++; outcome.progressed {
+				failures = 1
+			}
+			s.react(o, outcome.err, failures)
+			longest := backoff.Ceiling(failures, firstReoffer, slowestReoffer)
+			_ = backoff.Sleep(o.ctx, backoff.Between(longest/2, longest))
+		}
+	}
+}
+
+// read runs one reader, and gives up its lease.
+func (s *slot) read(o *order, held *lease.Lease) outcome {
+	s.totals.acquired.Add(1)
+	s.events.emit(Event{Kind: EventAcquired, ShardID: s.id})
+	r := newShardReader(s, o, held)
+	s.setReader(r)
+	outcome := r.supervise(o)
+	s.setReader(nil)
+
+	s.release(func(item *lease.Shard) {
+		item.Finished, item.Children = outcome.finished, outcome.children
+		if outcome.caughtUp.After(item.CaughtUp) {
+			item.CaughtUp = outcome.caughtUp
+		}
+	})
+	switch outcome.reason {
+	case LeaseLost:
+		s.totals.lost.Add(1)
+	case Failed:
+		s.totals.failed.Add(1)
+	default:
+	}
+	s.troubles.forget(s.id)
+	s.events.emit(Event{Kind: EventReleased, ShardID: s.id, Reason: outcome.reason, Err: outcome.err})
+	return outcome
+}
+
+func (s *slot) setReader(r *ShardReader) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.reader = r; r != nil {
+		s.reading++
+	} else {
+		s.reading--
+	}
+}
+
+// release retries for as long as the worker runs. A stopping worker gives up
+// after a LeaseTimeout, since leaving voids its leases anyway.
+func (s *slot) release(last func(*lease.Shard)) {
+	ctx, giveUp := context.WithCancel(s.life)
+	defer giveUp()
+	defer context.AfterFunc(s.running, func() {
+		_ = backoff.Sleep(ctx, s.cfg.LeaseTimeout)
+		giveUp()
+	})()
+	if s.claim.Release(ctx, last) != nil {
+		s.claim = s.items.Claim(s.shard)
+	}
+}
+
+// finish enters the children of a shard whose item is finished.
+func (s *slot) finish(generation int64, children []plan.Node) {
+	s.propose(func(d *draft) {
+		if d.Generation == generation {
+			d.Finish(s.shard, children)
+		}
+	})
+	// The children start here, and move once their readers are under way.
+	s.rebalanceSoon()
+}
+
+// react tells the group or the consumer about a reader that ended too soon.
+func (s *slot) react(o *order, err error, failures int) {
+	setup, misconfigured := errors.AsType[*fetch.SetupError](err)
+	switch {
+	case misconfigured:
+		s.abort(fmt.Errorf("kinshard: read stream %q: %w", s.client, setup.Err))
+	case errors.Is(err, fetch.ErrStreamGone):
+		s.abort(fetch.ErrStreamGone)
+	case errors.Is(err, fetch.ErrShardExpired):
+		s.propose(func(d *draft) {
+			if _, entered := d.Entries[s.shard]; entered {
+				d.relist = true
+			}
+		})
+	case failures >= failuresToMove:
+		s.propose(func(d *draft) { d.Avoid(s.shard, o.term.Member) })
+	}
+}
+
+func (s *slot) handoverPoll() time.Duration {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return min(max(handoverPoll, time.Duration(len(s.slots)-s.reading)*handoverPollPerShard), slowestHandoverPoll)
+}

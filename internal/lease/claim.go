@@ -1,0 +1,153 @@
+package lease
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/kinshard/kinshard/internal/plan"
+	"github.com/kinshard/kinshard/store"
+)
+
+// Claim is one worker's dealings with one shard item, across any number of
+// leases. It is for one goroutine.
+type Claim struct {
+	items *Items
+	shard plan.Shard
+
+	// as is the member that the item may name as owner; empty once it surely does not.
+	as string
+	// pending is set while a write of unknown outcome, conditional on version
+	// pendingOn, can still land.
+	pending   bool
+	pendingOn store.Version
+	lease     *Lease
+
+	blocker struct {
+		owner string
+		epoch int64
+		since time.Time
+	}
+}
+
+// Claim returns a claim that holds nothing yet.
+func (it *Items) Claim(shard plan.Shard) *Claim { return &Claim{items: it, shard: shard} }
+
+// Bid is the standing from which a member asks for a shard.
+type Bid struct {
+	Member string
+	Origin Origin
+	// Now returns the service's time.
+	Now func() time.Time
+	// Group returns the latest group item that the member has seen.
+	Group func() *Group
+}
+
+// Acquire takes the shard if it is free. It returns no lease if another member
+// has it, if it is finished or if it is of a newer generation; the item says which.
+func (c *Claim) Acquire(ctx context.Context, bid Bid) (lease *Lease, item Shard, err error) {
+	ctx = store.WithLane(ctx, store.Leases)
+	err = c.persist(ctx, "Acquire", func() (err error) {
+		if item, err = c.items.ReadShard(ctx, c.shard); err != nil {
+			return err
+		}
+		generation := bid.Origin.Generation
+		if item = item.In(generation); item.Generation > generation || item.Finished {
+			return nil
+		}
+		if free, err := c.free(ctx, item, bid); err != nil || !free {
+			return err
+		}
+		item.Owner, c.as = bid.Member, bid.Member
+		item.Epoch++
+		if item.Checkpoint == nil && item.CaughtUp.IsZero() {
+			item.CaughtUp = bid.Origin.Owed(c.shard, bid.Now())
+		}
+		if item, err = c.write(ctx, item); err != nil {
+			return err
+		}
+		c.lease = newLease(c.items, c.shard, item)
+		lease = c.lease
+		return nil
+	})
+	return lease, item, err
+}
+
+func (c *Claim) free(ctx context.Context, item Shard, bid Bid) (bool, error) {
+	if item.Owner == "" || item.Owner == bid.Member {
+		return true, nil
+	}
+	owner, admitted := bid.Group().Members[item.Owner]
+	if !admitted {
+		// The group item is only advice, and this copy may predate the owner.
+		stored, err := c.items.ReadMember(ctx, item.Owner)
+		if err != nil || stored.Version == "" {
+			return err == nil, err
+		}
+		owner = stored.Member
+	}
+	if b := &c.blocker; b.owner != item.Owner || b.epoch != item.Epoch {
+		b.owner, b.epoch, b.since = item.Owner, item.Epoch, time.Now()
+	}
+	// By now a live owner has seen the assignment and ended its reader. If the item
+	// still names it, the store has lost its release.
+	return time.Since(c.blocker.since) >= owner.DrainTimeout+2*owner.LeaseTimeout, nil
+}
+
+// Release returns once the item does not name this worker and no write of the
+// claim can make it do so. last, if not nil, edits the item in the same write,
+// provided that the lease still holds.
+func (c *Claim) Release(ctx context.Context, last func(*Shard)) error {
+	ctx = store.WithLane(ctx, store.Leases)
+	lease := c.lease
+	c.lease, c.blocker.owner = nil, ""
+	if c.as == "" {
+		return nil
+	}
+	var item Shard
+	known := lease != nil
+	if known {
+		item = lease.Item()
+	}
+	err := c.persist(ctx, "Release", func() (err error) {
+		if !known {
+			if item, err = c.items.ReadShard(ctx, c.shard); err != nil {
+				return err
+			}
+		}
+		known = false
+		switch {
+		case item.Owner == c.as:
+			if last != nil && lease != nil && lease.holds(item) {
+				last(&item)
+			}
+			item.Owner = ""
+		case c.pending && item.Version == c.pendingOn:
+			// Written back unchanged, the item gets a version that the late write fails on.
+		default:
+			return nil
+		}
+		_, err = c.write(ctx, item)
+		return err
+	})
+	if err == nil {
+		c.as, c.pending = "", false
+	}
+	return err
+}
+
+func (c *Claim) write(ctx context.Context, item Shard) (Shard, error) {
+	written, err := c.items.WriteShard(ctx, c.shard, item)
+	c.pending, c.pendingOn = err != nil && !errors.Is(err, store.ErrConflict), item.Version
+	return written, err
+}
+
+func (c *Claim) persist(ctx context.Context, operation string, try func() error) error {
+	return c.items.persist(ctx, operation, c.shard.ID(), func() error {
+		if err := c.items.claims.Acquire(ctx, 1); err != nil {
+			return err
+		}
+		defer c.items.claims.Release(1)
+		return try()
+	})
+}

@@ -1,0 +1,129 @@
+// Package lease keeps a group's items in a store: the group item, which is
+// advice; a member item per worker, which is its heartbeat; and a shard item per
+// shard, which is the truth about its owner and checkpoint.
+package lease
+
+import (
+	"context"
+	"errors"
+	"net/url"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/kinshard/kinshard/internal/backoff"
+	"github.com/kinshard/kinshard/store"
+)
+
+const (
+	// Parallel bounds a worker's calls about many items, so that a thousand shards
+	// changing hands do not open a thousand connections.
+	Parallel = 32
+
+	firstRetry   = 50 * time.Millisecond
+	groupName    = "state"
+	memberPrefix = "member-"
+)
+
+// Observer hears the outcome of each attempt at an operation. It must not block.
+type Observer func(operation, shardID string, took time.Duration, err error)
+
+// Items is one group's part of a store.
+type Items struct {
+	store   store.Store
+	timeout time.Duration
+	observe Observer
+	claims  *semaphore.Weighted
+
+	groupFolder, shardFolder, loadFolder string
+}
+
+// NewItems returns the items of a group that reads a stream. timeout bounds each
+// call, and observe may be nil.
+func NewItems(st store.Store, group, streamARN string, timeout time.Duration, observe Observer) *Items {
+	// Stores that treat keys as paths give "." and ".." a meaning.
+	root := strings.ReplaceAll(url.PathEscape(group), ".", "%2E") + "/" + url.PathEscape(streamARN)
+	return &Items{
+		store: st, timeout: timeout, observe: observe, claims: semaphore.NewWeighted(Parallel),
+		groupFolder: root + "/group/", shardFolder: root + "/shards/", loadFolder: root + "/loads/",
+	}
+}
+
+// get reads an item into body. An absent item has the zero version.
+func (it *Items) get(ctx context.Context, key string, body item) (store.Version, error) {
+	ctx, cancel := context.WithTimeout(ctx, it.timeout)
+	defer cancel()
+	value, version, err := it.store.Get(ctx, key)
+	if errors.Is(err, store.ErrNotFound) {
+		return "", nil
+	}
+	if err != nil {
+		return "", err
+	}
+	return version, decode(key, value, body)
+}
+
+func (it *Items) put(ctx context.Context, key string, body item, expect store.Version) (store.Version, error) {
+	ctx, cancel := context.WithTimeout(ctx, it.timeout)
+	defer cancel()
+	return write(ctx, it.store, key, body, expect)
+}
+
+func write(ctx context.Context, w store.Writer, key string, body item, expect store.Version) (store.Version, error) {
+	value, err := encode(body)
+	if err != nil {
+		return "", err
+	}
+	return w.Put(ctx, key, value, expect)
+}
+
+func (it *Items) delete(ctx context.Context, key string, expect store.Version) error {
+	ctx, cancel := context.WithTimeout(ctx, it.timeout)
+	defer cancel()
+	return it.store.Delete(ctx, key, expect)
+}
+
+// list returns the versions of a folder's items by name.
+func (it *Items) list(ctx context.Context, folder string) (map[string]store.Version, error) {
+	ctx, cancel := context.WithTimeout(ctx, it.timeout)
+	defer cancel()
+	entries, err := it.store.List(ctx, folder)
+	versions := make(map[string]store.Version, len(entries))
+	for _, entry := range entries {
+		versions[strings.TrimPrefix(entry.Key, folder)] = entry.Version
+	}
+	return versions, err
+}
+
+// Attempt runs one try at an operation and tells the observer. A conflict is
+// part of the protocol, so it is reported as no failure.
+func (it *Items) Attempt(ctx context.Context, operation, shardID string, try func() error) error {
+	began := time.Now()
+	err := try()
+	switch {
+	case it.observe == nil || ctx.Err() != nil:
+	case errors.Is(err, store.ErrConflict), errors.Is(err, ErrLost), errors.Is(err, ErrEvicted):
+		it.observe(operation, shardID, time.Since(began), nil)
+	default:
+		it.observe(operation, shardID, time.Since(began), err)
+	}
+	return err
+}
+
+// persist repeats an operation until it succeeds, cannot succeed, or ctx ends.
+func (it *Items) persist(ctx context.Context, operation, shardID string, try func() error) error {
+	for attempt := 1; ; attempt++ {
+		err := it.Attempt(ctx, operation, shardID, try)
+		if err == nil || errors.Is(err, ErrLost) || errors.Is(err, ErrFormat) {
+			return err
+		}
+		wait := backoff.Jittered(attempt, firstRetry, it.timeout/4)
+		if attempt == 1 && errors.Is(err, store.ErrConflict) {
+			wait = 0
+		}
+		if err := backoff.Sleep(ctx, wait); err != nil {
+			return err
+		}
+	}
+}

@@ -1,0 +1,135 @@
+package lease
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+	"time"
+
+	"github.com/kinshard/kinshard/internal/plan"
+	"github.com/kinshard/kinshard/internal/seq"
+	"github.com/kinshard/kinshard/store"
+)
+
+var (
+	// ErrLost means that the lease can write no more.
+	ErrLost = errors.New("the shard has another owner or epoch")
+	// ErrCovered refuses a CommitVia whose effects would be a repetition.
+	ErrCovered = errors.New("the record is already committed")
+)
+
+// Lease is one reader's right to write a shard item. It is safe for concurrent use.
+type Lease struct {
+	items   *Items
+	key, id string
+	shard   plan.Shard
+	item    atomic.Pointer[Shard] // as last written
+
+	turn chan struct{} // serialises writes
+	// spoilt is set by a write that was left unresolved. Guarded by turn.
+	spoilt bool
+}
+
+func newLease(items *Items, shard plan.Shard, item Shard) *Lease {
+	l := &Lease{items: items, key: items.shardKey(shard), id: shard.ID(), shard: shard, turn: make(chan struct{}, 1)}
+	l.item.Store(&item)
+	return l
+}
+
+// Item returns the shard item as the lease last wrote it.
+func (l *Lease) Item() Shard { return *l.item.Load() }
+
+// Covers reports whether the checkpoint is at or past position.
+func (s Shard) Covers(position seq.Position) bool {
+	return s.Checkpoint != nil && s.Checkpoint.Covers(position)
+}
+
+func (l *Lease) holds(stored Shard) bool {
+	own := l.item.Load()
+	return stored.Owner == own.Owner && stored.Epoch == own.Epoch && stored.Generation == own.Generation
+}
+
+// Superseded reports whether the store shows a later reader of the shard.
+func (l *Lease) Superseded(ctx context.Context) bool {
+	stored, err := l.items.ReadShard(ctx, l.shard)
+	return err == nil && stored.Epoch != l.Item().Epoch
+}
+
+// Commit moves the checkpoint forward to position. It retries until the store
+// has it, the lease is lost or ctx ends.
+func (l *Lease) Commit(ctx context.Context, position seq.Position) error {
+	return l.inTurn(ctx, func(item Shard) error {
+		if item.Covers(position) {
+			return nil
+		}
+		item.Checkpoint = &position
+		return l.persist(ctx, item)
+	})
+}
+
+// MarkCaughtUp stores the caught-up time, as surely as Commit stores a checkpoint.
+func (l *Lease) MarkCaughtUp(ctx context.Context, at time.Time) error {
+	return l.inTurn(ctx, func(item Shard) error {
+		item.CaughtUp = at
+		return l.persist(ctx, item)
+	})
+}
+
+// CommitVia makes one attempt to write the checkpoint through w. A second could
+// repeat w's effects, so after any error but ErrCovered the lease writes no more.
+func (l *Lease) CommitVia(ctx context.Context, w store.Writer, position seq.Position) error {
+	return l.inTurn(ctx, func(item Shard) error {
+		if item.Covers(position) {
+			return ErrCovered
+		}
+		item.Checkpoint = &position
+		l.spoilt = true // stays set if w panics
+		err := l.items.Attempt(ctx, "Commit", l.id, func() (err error) {
+			item.Version, err = write(ctx, w, l.key, &item, item.Version)
+			return err
+		})
+		if err == nil {
+			l.spoilt = false
+			l.item.Store(&item)
+		}
+		return err
+	})
+}
+
+func (l *Lease) inTurn(ctx context.Context, write func(Shard) error) error {
+	select {
+	case l.turn <- struct{}{}:
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	defer func() { <-l.turn }()
+	if l.spoilt || ctx.Err() != nil {
+		return ErrLost
+	}
+	return write(l.Item())
+}
+
+func (l *Lease) persist(ctx context.Context, item Shard) error {
+	failed := false
+	err := l.items.persist(ctx, "Commit", l.id, func() error {
+		if failed {
+			// The write may have landed, and a conflict may be with that very write.
+			stored, err := l.items.ReadShard(ctx, l.shard)
+			if err != nil {
+				return err
+			}
+			if !l.holds(stored) {
+				return ErrLost
+			}
+			item.Version = stored.Version
+		}
+		version, err := l.items.put(ctx, l.key, &item, item.Version)
+		if failed = err != nil; !failed {
+			item.Version = version
+			l.item.Store(&item)
+		}
+		return err
+	})
+	l.spoilt = err != nil
+	return err
+}

@@ -1,0 +1,67 @@
+package lease
+
+import (
+	"context"
+	"time"
+
+	"github.com/kinshard/kinshard/internal/plan"
+	"github.com/kinshard/kinshard/internal/seq"
+	"github.com/kinshard/kinshard/store"
+)
+
+// Shard is a shard item.
+type Shard struct {
+	header
+	Owner string `json:"owner,omitempty"`
+	// Epoch rises with every reader, and fences the ones before it.
+	Epoch      int64         `json:"epoch"`
+	Generation int64         `json:"generation"`
+	Checkpoint *seq.Position `json:"checkpoint,omitempty"`
+	// CaughtUp is a time up to which the group is owed nothing. It tells an idle
+	// shard from one that retention has overtaken, and is never a position.
+	CaughtUp time.Time   `json:"caughtUp,omitzero"`
+	Finished bool        `json:"finished,omitempty"`
+	Children []plan.Node `json:"children,omitempty"`
+
+	Version store.Version `json:"-"` // zero if the item is absent
+}
+
+// In returns the item as it counts in a generation: without the progress of an
+// older one.
+func (s Shard) In(generation int64) Shard {
+	if s.Generation >= generation {
+		return s
+	}
+	return Shard{header: s.header, Owner: s.Owner, Epoch: s.Epoch, Generation: generation, Version: s.Version}
+}
+
+// ReadShard returns a shard's item, or an empty one.
+func (it *Items) ReadShard(ctx context.Context, shard plan.Shard) (item Shard, err error) {
+	item.Version, err = it.get(ctx, it.shardKey(shard), &item)
+	return item, err
+}
+
+// WriteShard swaps item in for the version that it was read at.
+func (it *Items) WriteShard(ctx context.Context, shard plan.Shard, item Shard) (_ Shard, err error) {
+	item.Version, err = it.put(ctx, it.shardKey(shard), &item, item.Version)
+	return item, err
+}
+
+// DeleteShard deletes a shard's item if it is still at version.
+func (it *Items) DeleteShard(ctx context.Context, shard plan.Shard, version store.Version) error {
+	return it.delete(ctx, it.shardKey(shard), version)
+}
+
+// ListShards returns the version of every shard item.
+func (it *Items) ListShards(ctx context.Context) (map[plan.Shard]store.Version, error) {
+	names, err := it.list(ctx, it.shardFolder)
+	versions := make(map[plan.Shard]store.Version, len(names))
+	for name, version := range names {
+		if shard, err := plan.ParseShard(name); err == nil {
+			versions[shard] = version
+		}
+	}
+	return versions, err
+}
+
+func (it *Items) shardKey(shard plan.Shard) string { return it.shardFolder + shard.ID() }

@@ -1,0 +1,201 @@
+package plan
+
+import (
+	"cmp"
+	"maps"
+	"math"
+	"slices"
+	"sort"
+)
+
+// maxAvoid keeps the group item small when a shard fails on every worker.
+const maxAvoid = 2
+
+// Balance assigns every ready shard that someone has room for, and evens out
+// the members' counts with the fewest moves.
+func (g *Group) Balance() { g.assign(true) }
+
+// Fill is Balance without the evening out: a shard moves only if it must.
+func (g *Group) Fill() { g.assign(false) }
+
+// Avoid keeps a shard off the member on which it keeps failing, as long as
+// another will take it.
+func (g *Group) Avoid(shard Shard, member string) {
+	e := g.Entries[shard]
+	if e.Assignee != member || slices.Contains(e.Avoid, member) {
+		return
+	}
+	if len(e.Avoid) >= min(maxAvoid, len(g.Active())-1) {
+		e.Avoid = nil
+	}
+	e.Avoid = slices.Sorted(slices.Values(append(slices.Clip(e.Avoid), member)))
+	g.Entries[shard] = e
+}
+
+// Avoided reports whether any shard avoids the member.
+func (g Group) Avoided(member string) bool {
+	for _, e := range g.Entries {
+		if slices.Contains(e.Avoid, member) {
+			return true
+		}
+	}
+	return false
+}
+
+// Forgive lets a member have every shard again.
+func (g *Group) Forgive(member string) {
+	for shard, e := range g.Entries {
+		e.Avoid = without(e.Avoid, func(id string) bool { return id == member })
+		g.Entries[shard] = e
+	}
+}
+
+// seat is an active member while shards are dealt.
+type seat struct {
+	id       string
+	capacity int
+	// bias also counts the shards that avoid the member, so that it is not handed
+	// a healthy shard for each one that failed on it.
+	bias   int
+	pinned int     // held shards that avoid some other member, and so stay
+	shards []Shard // the other held shards
+	floor  int     // the least that it keeps
+}
+
+func (s *seat) held() int { return s.pinned + len(s.shards) }
+
+func (s *seat) quota(level int) int { return min(max(level-s.bias, s.floor), s.capacity) }
+
+func (g *Group) assign(even bool) {
+	seats, loose := g.seat()
+	for _, s := range seats {
+		switch {
+		case !even:
+			s.floor = s.held()
+		case g.Members[s.id].Bias > 0:
+			// Its last shard is the busy one that earned the bias.
+			s.floor = max(s.pinned, min(1, s.held()))
+		default:
+			s.floor = s.pinned
+		}
+	}
+	quotas := share(seats, len(loose))
+	for i, s := range seats {
+		if keep := quotas[i] - s.pinned; keep < len(s.shards) {
+			loose, s.shards = append(loose, s.shards[keep:]...), s.shards[:keep]
+		}
+	}
+	// Runs of neighbouring shards are cheap to store.
+	slices.Sort(loose)
+	for i, s := range seats {
+		take := quotas[i] - s.held()
+		g.give(s.id, loose[:take]...)
+		loose = loose[take:]
+	}
+	g.give("", loose...)
+}
+
+// seat leaves each ready shard with its assignee where it may stay, places
+// those that avoid someone, and returns the rest.
+func (g *Group) seat() (seats []*seat, loose []Shard) {
+	byID := map[string]*seat{}
+	for _, id := range g.Active() {
+		byID[id] = &seat{id: id, capacity: cmp.Or(g.Members[id].MaxShards, math.MaxInt), bias: g.Members[id].Bias}
+		seats = append(seats, byID[id])
+	}
+	var fleeing []Shard
+	for _, shard := range slices.Sorted(maps.Keys(g.Entries)) {
+		e := g.Entries[shard]
+		if len(e.Avoid) > 0 {
+			e.Avoid = without(e.Avoid, func(id string) bool { return byID[id] == nil })
+			g.Entries[shard] = e
+		}
+		for _, id := range e.Avoid {
+			byID[id].bias++
+		}
+		s := byID[e.Assignee]
+		stays := s != nil && s.held() < s.capacity && !slices.Contains(e.Avoid, s.id)
+		switch {
+		case !g.Ready(e):
+			g.give("", shard)
+		case stays && len(e.Avoid) > 0:
+			s.pinned++
+		case stays:
+			s.shards = append(s.shards, shard)
+		case len(e.Avoid) > 0:
+			fleeing = append(fleeing, shard)
+		default:
+			loose = append(loose, shard)
+		}
+	}
+	for _, shard := range fleeing {
+		if s := refuge(seats, g.Entries[shard]); s != nil {
+			s.pinned++
+			g.give(s.id, shard)
+		} else {
+			g.give("", shard)
+		}
+	}
+	return seats, loose
+}
+
+// refuge returns the emptiest seat with room that e does not avoid. Failing
+// that, a worker on which it fails is better than none.
+func refuge(seats []*seat, e Entry) (best *seat) {
+	rank := func(s *seat) int {
+		switch {
+		case !slices.Contains(e.Avoid, s.id):
+			return s.held() + s.bias
+		case s.id == e.Assignee:
+			return math.MaxInt - 1
+		}
+		return math.MaxInt
+	}
+	for _, s := range seats {
+		if s.held() < s.capacity && (best == nil || rank(s) < rank(best)) {
+			best = s
+		}
+	}
+	return best
+}
+
+// share returns how many shards each seat should hold, by raising one level
+// across all seats until the shards run out.
+func share(seats []*seat, loose int) []int {
+	total, lowest, highest := loose, 0, 0
+	for _, s := range seats {
+		total += s.held()
+		lowest, highest = min(lowest, s.bias), max(highest, s.bias)
+	}
+	level := lowest + sort.Search(total+highest-lowest, func(step int) bool {
+		sum := 0
+		for _, s := range seats {
+			sum += s.quota(lowest + step + 1)
+		}
+		return sum > total
+	})
+
+	quotas := make([]int, len(seats))
+	for i, s := range seats {
+		quotas[i] = s.quota(level)
+		total -= quotas[i]
+	}
+	// The odd shards go first to those who already hold them.
+	for _, holdsIt := range []bool{true, false} {
+		for i, s := range seats {
+			if total > 0 && s.quota(level+1) > quotas[i] && s.held() > quotas[i] == holdsIt {
+				quotas[i]++
+				total--
+			}
+		}
+	}
+	return quotas
+}
+
+func (g *Group) give(member string, shards ...Shard) {
+	for _, shard := range shards {
+		e := g.Entries[shard]
+		e.Assignee = member
+		g.Entries[shard] = e
+	}
+}

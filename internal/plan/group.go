@@ -1,0 +1,104 @@
+// Package plan decides which shards a group may read and who reads them. It is
+// pure: no I/O, no clock and no randomness, so equal inputs give equal plans.
+package plan
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+const shardPrefix = "shardId-"
+
+// Shard is the number in a shard's id. Kinesis counts up, so a child's number
+// is above its parents'.
+type Shard int
+
+// ParseShard returns the number of an id such as "shardId-000000000007".
+func ParseShard(id string) (Shard, error) {
+	n, err := strconv.Atoi(strings.TrimPrefix(id, shardPrefix))
+	if err != nil || n < 0 || Shard(n).ID() != id {
+		return 0, fmt.Errorf("%.140q is not a shard id such as %q", id, Shard(0).ID())
+	}
+	return Shard(n), nil
+}
+
+// ID returns the shard's id as Kinesis spells it.
+func (s Shard) ID() string { return fmt.Sprintf("%s%012d", shardPrefix, int(s)) }
+
+// Member is a worker as its group knows it.
+type Member struct {
+	Name                       string
+	LeaseTimeout, DrainTimeout time.Duration
+	Format                     int // the highest stored format that it reads
+	MaxShards                  int // zero: no limit
+	Leaving                    bool
+	// Bias is how many shards fewer than the others the member should hold,
+	// because its own are busier.
+	Bias int
+}
+
+// Entry is a shard that the group has reached and not yet left behind. Its
+// slices are replaced, never changed in place, so copies may share them.
+type Entry struct {
+	Assignee string
+	After    []Shard  // the unfinished parents
+	Done     bool     // finished before its parents, which only SkipOrder allows
+	Avoid    []string // members on which it kept failing
+}
+
+// Group is the state that planning works on.
+type Group struct {
+	Members   map[string]Member
+	Entries   map[Shard]Entry
+	SkipOrder bool
+}
+
+// NewGroup returns a group with no members and no entries.
+func NewGroup() Group {
+	return Group{Members: map[string]Member{}, Entries: map[Shard]Entry{}}
+}
+
+// Clone returns a copy that can be changed without changing g.
+func (g Group) Clone() Group {
+	return Group{maps.Clone(g.Members), maps.Clone(g.Entries), g.SkipOrder}
+}
+
+// Equal reports whether two groups hold the same plan.
+func (g Group) Equal(other Group) bool {
+	return g.SkipOrder == other.SkipOrder && maps.Equal(g.Members, other.Members) &&
+		maps.EqualFunc(g.Entries, other.Entries, func(a, b Entry) bool {
+			return a.Assignee == b.Assignee && a.Done == b.Done && slices.Equal(a.After, b.After) && slices.Equal(a.Avoid, b.Avoid)
+		})
+}
+
+// Ready reports whether the entry's shard may be read now.
+func (g Group) Ready(e Entry) bool {
+	return !e.Done && (g.SkipOrder || len(e.After) == 0)
+}
+
+// Active returns the ids of the members that accept shards, in order.
+func (g Group) Active() []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(g.Members)), func(id string) bool { return g.Members[id].Leaving })
+}
+
+// Count returns how many shards are ready, and how many of those nobody accepts.
+func (g Group) Count() (ready, unassigned int) {
+	for _, e := range g.Entries {
+		if g.Ready(e) {
+			ready++
+			if e.Assignee == "" {
+				unassigned++
+			}
+		}
+	}
+	return ready, unassigned
+}
+
+// without returns a copy of list that lacks what drop matches.
+func without[T any](list []T, drop func(T) bool) []T {
+	return slices.DeleteFunc(slices.Clone(list), drop)
+}

@@ -1,0 +1,194 @@
+package plan
+
+import (
+	"cmp"
+	"slices"
+)
+
+// Samples is how many measurements of each shard a decision needs.
+const Samples = 3
+
+// Load is a shard's traffic in bytes a second over consecutive periods, oldest first.
+type Load [Samples]int
+
+const (
+	// minLoad is the traffic on the busiest worker below which nothing is worth a move.
+	minLoad = 1 << 10
+	// minGain is the share of its load that the busiest worker must shed.
+	minGain = 0.08
+	// closeEnough ends the search this far above the lowest conceivable peak.
+	closeEnough = 1.02
+	// alike is how far from the mean shards may be and still count as even.
+	alike = 0.1
+)
+
+// weights are shards' shares of the traffic, which a rise or fall of the whole
+// stream leaves alone.
+type weights map[Shard]float64
+
+// Level moves shards so that the busiest member carries less, if the loads show
+// a lasting gain. It does nothing until loads cover every shard that could move.
+func (g *Group) Level(loads map[Shard]Load) {
+	seats, loose := g.seat()
+	if len(seats) < 2 || len(loose) > 0 {
+		return
+	}
+	samples, mean, total := weigh(seats, loads)
+	if mean == nil || peak(seats, mean)*total < minLoad {
+		return
+	}
+	if mean.even() {
+		for id, m := range g.Members {
+			m.Bias = 0
+			g.Members[id] = m
+		}
+		g.Balance()
+		return
+	}
+
+	// A plan always looks good on the sample it was made from. Noise is told from
+	// skew by whether it also pays on the later ones.
+	trial := spread(seats, samples[0])
+	needed := max(minGain, wobble(seats, samples)/peak(seats, mean))
+	for _, sample := range samples {
+		if peak(trial, sample) > (1-needed)*peak(seats, sample) {
+			return
+		}
+	}
+
+	seats = spread(seats, mean)
+	even := len(mean) / len(seats)
+	for _, s := range seats {
+		g.give(s.id, s.shards...)
+		// The bias makes these counts the ones that Balance keeps.
+		m := g.Members[s.id]
+		avoiding := s.bias - m.Bias
+		m.Bias = even - s.held() - avoiding
+		g.Members[s.id] = m
+	}
+}
+
+// weigh returns the movable shards' weights in each sample and on average, and
+// the average traffic. mean is nil if a load is missing or a sample is empty.
+func weigh(seats []*seat, loads map[Shard]Load) (samples [Samples]weights, mean weights, total float64) {
+	mean = weights{}
+	for i := range samples {
+		samples[i] = weights{}
+		sum := 0.0
+		for _, s := range seats {
+			for _, shard := range s.shards {
+				load, known := loads[shard]
+				if !known {
+					return samples, nil, 0
+				}
+				samples[i][shard] = float64(load[i])
+				sum += float64(load[i])
+			}
+		}
+		if sum == 0 {
+			return samples, nil, 0
+		}
+		for shard := range samples[i] {
+			samples[i][shard] /= sum
+			mean[shard] += samples[i][shard] / Samples
+		}
+		total += sum / Samples
+	}
+	return samples, mean, total
+}
+
+func (w weights) even() bool {
+	for _, weight := range w {
+		if relative := weight * float64(len(w)); relative < 1-alike || relative > 1+alike {
+			return false
+		}
+	}
+	return true
+}
+
+func (w weights) on(s *seat) (sum float64) {
+	for _, shard := range s.shards {
+		sum += w[shard]
+	}
+	return sum
+}
+
+func peak(seats []*seat, w weights) (highest float64) {
+	for _, s := range seats {
+		highest = max(highest, w.on(s))
+	}
+	return highest
+}
+
+// wobble returns how much a member's weight varies between samples, on average.
+func wobble(seats []*seat, samples [Samples]weights) (mean float64) {
+	for _, s := range seats {
+		var seen [Samples]float64
+		for i, sample := range samples {
+			seen[i] = sample.on(s)
+		}
+		mean += (slices.Max(seen[:]) - slices.Min(seen[:])) / float64(len(seats))
+	}
+	return mean
+}
+
+// spread returns a copy of seats in which the busiest has been relieved, one
+// move or exchange at a time, for as long as that helps.
+func spread(seats []*seat, w weights) []*seat {
+	spread := make([]*seat, len(seats))
+	carried := make(map[*seat]float64, len(seats))
+	lowestPeak := 1 / float64(len(seats))
+	for i, s := range seats {
+		clone := *s
+		clone.shards = slices.Clone(s.shards)
+		spread[i], carried[&clone] = &clone, w.on(s)
+	}
+	for _, weight := range w {
+		lowestPeak = max(lowestPeak, weight)
+	}
+	for range 2 * len(w) {
+		slices.SortStableFunc(spread, func(a, b *seat) int { return cmp.Compare(carried[a], carried[b]) })
+		busiest := spread[len(spread)-1]
+		if carried[busiest] <= closeEnough*lowestPeak {
+			break
+		}
+		helper := slices.IndexFunc(spread, func(s *seat) bool {
+			return relieve(busiest, s, w, carried[busiest]-carried[s], lowestPeak/500)
+		})
+		if helper < 0 {
+			break
+		}
+		carried[busiest], carried[spread[helper]] = w.on(busiest), w.on(spread[helper])
+	}
+	return spread
+}
+
+// relieve makes the single move from busy to calm, or else the exchange, that
+// best closes the gap between them, if one gains more than least.
+func relieve(busy, calm *seat, w weights, gap, least float64) bool {
+	give, take := -1, -1
+	consider := func(i, j int, shifted float64) {
+		if gain := min(shifted, gap-shifted); gain > least {
+			give, take, least = i, j, gain
+		}
+	}
+	if calm.held() < calm.capacity {
+		for i, shard := range busy.shards {
+			consider(i, -1, w[shard])
+		}
+	}
+	if give >= 0 {
+		calm.shards = append(calm.shards, busy.shards[give])
+		busy.shards = slices.Delete(busy.shards, give, give+1)
+		return true
+	}
+	for i, shard := range busy.shards {
+		for j, other := range calm.shards {
+			consider(i, j, w[shard]-w[other])
+		}
+	}
+	if give >= 0 {
+		busy.shards[give], calm.shards[take] = calm.shards[take], busy.shards[give]
+	}
+	return give >= 0
+}

@@ -1,0 +1,145 @@
+package kinshard
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/kinshard/kinshard/internal/plan"
+)
+
+// caughtUpPeriod is how often an idle shard writes its caught-up time.
+const caughtUpPeriod = time.Hour
+
+var (
+	errNeverCommitted = errors.New("records were delivered and none was committed, so all will be delivered again: call shard.Commit(batch.Last()) after each batch")
+	errTermLapsed     = errors.New("no heartbeat reached the store within LeaseTimeout")
+)
+
+// outcome is how a reader ended.
+type outcome struct {
+	reason     Reason
+	err        error
+	progressed bool // it committed something
+	finished   bool // it saw the shard's end and committed all before it
+	children   []plan.Node
+	caughtUp   time.Time
+}
+
+// supervise hands the reader to the application, and returns when its lease is
+// to go. The reader's context has ended by then.
+func (r *ShardReader) supervise(o *order) outcome {
+	timeout := r.worker.cfg.DrainTimeout
+	// Until the drain begins, patience paces the check-ups; then it is the deadline.
+	patience := time.NewTimer(timeout)
+	defer patience.Stop()
+	offer, ordered := r.worker.readers, o.ctx.Done()
+	var unpaid bool
+	for r.ctx.Err() == nil {
+		select {
+		case offer <- r:
+			offer = nil
+		case <-r.ctx.Done():
+		case <-ordered:
+			ordered = nil
+			r.mu.Lock()
+			r.reason = cmp.Or(r.reason, o.reason())
+			r.mu.Unlock()
+			if offer != nil {
+				r.revoke(0, nil)
+			}
+			r.beginDrain(patience)
+		case <-r.wake:
+			r.mu.Lock()
+			settled := r.ledger.settled()
+			r.mu.Unlock()
+			if settled {
+				r.revoke(0, nil)
+			}
+			r.beginDrain(patience)
+		case <-patience.C:
+			unpaid = r.checkUp(unpaid, offer != nil)
+			patience.Reset(timeout)
+		}
+	}
+	r.drain()
+	return r.conclude()
+}
+
+func (r *ShardReader) beginDrain(deadline *time.Timer) {
+	if !isClosed(r.draining) {
+		r.drain()
+		deadline.Reset(r.worker.cfg.DrainTimeout)
+	}
+}
+
+// checkUp runs each time that a DrainTimeout has passed. It returns whether the
+// reader has delivered records without ever committing.
+func (r *ShardReader) checkUp(wasUnpaid, unreceived bool) (unpaid bool) {
+	r.mu.Lock()
+	started, ended, settled := r.started, r.ended, r.ledger.settled()
+	unpaid = r.continued && r.ledger.commits == 0
+	r.mu.Unlock()
+
+	timeout := r.worker.cfg.DrainTimeout
+	switch {
+	case unreceived:
+		r.revoke(Failed, fmt.Errorf("nobody received the reader within %v: keep ranging over ShardReaders, and start a goroutine for each reader", timeout))
+	case !started:
+		r.revoke(Failed, fmt.Errorf("nobody ranged over the reader's Records within %v: start a goroutine for each reader", timeout))
+	case ended && !settled:
+		r.revoke(0, fmt.Errorf("the loop ended %v ago with records not committed, which will be delivered again: Commit them, and Close the reader", timeout))
+	case isClosed(r.draining):
+		r.revoke(LeaseLost, fmt.Errorf("the batch was not finished within the DrainTimeout of %v, and will be delivered again", timeout))
+	case unpaid && wasUnpaid:
+		r.warnOfNoCommit()
+	case settled:
+		r.markCaughtUp()
+	}
+	return unpaid
+}
+
+func (r *ShardReader) warnOfNoCommit() {
+	if w := r.worker; w.totals.commits.Load() == 0 && !w.warnedOfNoCommit.Swap(true) {
+		w.events.warn(r.id, errNeverCommitted)
+	}
+}
+
+// markCaughtUp keeps a shard's idleness from being taken for a retention gap.
+func (r *ShardReader) markCaughtUp() {
+	item, tip := r.lease.Item(), r.source.Progress().Tip
+	recent := func(known time.Time) bool { return tip.Sub(known) < caughtUpPeriod }
+	if recent(item.CaughtUp) || item.Checkpoint != nil && recent(item.Checkpoint.Time) {
+		return
+	}
+	// The write may wait for its turn, and the drain must not wait for the write.
+	r.worker.slotsRun.Go(func() {
+		if r.lease.MarkCaughtUp(r.ctx, tip.UTC()) != nil {
+			r.revoke(LeaseLost, errors.New("the store shows another owner"))
+		}
+	})
+}
+
+func (r *ShardReader) conclude() outcome {
+	r.source.Close()
+	tip := r.source.Progress().Tip
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if !r.term.Valid() && (!r.ended || !r.ledger.settled() || r.reason == LeaseLost) {
+		r.reason, r.err = LeaseLost, errTermLapsed
+	}
+	result := outcome{reason: r.reason, err: r.err, progressed: r.ledger.commits > 0}
+	if !r.ledger.settled() {
+		if r.ledger.commits == 0 && r.continued && r.reason != Failed && r.reason != LeaseLost {
+			r.warnOfNoCommit()
+		}
+		return result
+	}
+	result.caughtUp = tip.UTC()
+	if r.end != nil {
+		result.children, result.err = nodesOf(r.end.Children, r.worker.cfg.Shards)
+		result.reason, result.finished = ShardEnded, result.err == nil
+	}
+	return result
+}
