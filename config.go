@@ -14,6 +14,7 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/service/kinesis"
 
+	"github.com/kinshard/kinshard/internal/fetch"
 	"github.com/kinshard/kinshard/internal/plan"
 	"github.com/kinshard/kinshard/internal/stream"
 	"github.com/kinshard/kinshard/store"
@@ -122,6 +123,15 @@ func (cfg Config) resolved() (Config, error) {
 	return cfg, nil
 }
 
+func (cfg Config) fetchOptions(client *stream.Client, attempt func(operation, shardID string, err error), gap func(shardID string, detail error)) fetch.Options {
+	return fetch.Options{
+		Client: client, FanOut: cfg.FanOutName, MaxBufferedBytes: int64(cfg.MaxBufferedBytes),
+		PollInterval: cfg.PollInterval, IdleInterval: cfg.IdleInterval,
+		MaxBatchRecords: cfg.MaxBatchRecords, MaxBatchBytes: cfg.MaxBatchBytes, BatchWait: cfg.BatchWait,
+		Backoff: cfg.Backoff, Attempt: attempt, Gap: gap,
+	}
+}
+
 func (cfg Config) check() error {
 	fanOutName := cmp.Or(cfg.FanOutName, cfg.Group)
 	switch {
@@ -133,8 +143,6 @@ func (cfg Config) check() error {
 		return errors.New("the Start Existing needs a Group")
 	case cfg.Group != "" && len(cfg.Shards) > 0:
 		return errors.New("a Group reads every shard: Shards is only for a consumer without one")
-	case cfg.Start.at.Year() > 9999:
-		return fmt.Errorf("the Start is in the year %d: were milliseconds taken for seconds?", cfg.Start.at.Year())
 	case !cfg.FanOut && cfg.FanOutName != "":
 		return errors.New("a FanOutName does nothing unless FanOut is set")
 	case cfg.FanOut && !stream.ValidName(fanOutName) && !strings.HasPrefix(cfg.FanOutName, "arn:"):
@@ -148,7 +156,7 @@ func (cfg Config) check() error {
 		}
 	}
 	return cmp.Or(
-		checkLabel("Group", cfg.Group), checkLabel("WorkerName", cfg.WorkerName),
+		cfg.Start.check(), checkLabel("Group", cfg.Group), checkLabel("WorkerName", cfg.WorkerName),
 		checkDuration("LeaseTimeout", cfg.LeaseTimeout), checkDuration("DrainTimeout", cfg.DrainTimeout),
 		checkDuration("PollInterval", cfg.PollInterval), checkDuration("IdleInterval", cfg.IdleInterval),
 		checkDuration("BatchWait", cfg.BatchWait), checkDuration("RequestTimeout", cfg.RequestTimeout),

@@ -8,7 +8,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/kinshard/kinshard/internal/backoff"
 	"github.com/kinshard/kinshard/internal/fetch"
 	"github.com/kinshard/kinshard/internal/lease"
 	"github.com/kinshard/kinshard/internal/plan"
@@ -23,11 +22,10 @@ const beatsPerTimeout = 5
 // amends the group item, one does the upkeep, and each shard has a slot.
 type worker struct {
 	*Consumer
-	info      stream.Info
-	described time.Time
-	source    *fetch.Source
-	items     *lease.Items
-	period    time.Duration // between beats
+	info   stream.Info
+	source *fetch.Source
+	items  *lease.Items
+	period time.Duration // between beats
 
 	running  context.Context // ends when the drain begins
 	quit     func()          // ends running
@@ -54,18 +52,13 @@ type worker struct {
 
 func newWorker(c *Consumer, info stream.Info) *worker {
 	w := &worker{
-		Consumer: c, info: info, described: time.Now(), period: c.cfg.LeaseTimeout / beatsPerTimeout,
+		Consumer: c, info: info, period: c.cfg.LeaseTimeout / beatsPerTimeout,
 		nudge: make(chan struct{}, 1), joined: make(chan struct{}),
 		group: &lease.Group{}, slots: map[plan.Shard]*slot{},
 	}
 	w.markJoin = sync.OnceFunc(func() { close(w.joined) })
 	w.items = lease.NewItems(c.cfg.Store, cmp.Or(c.cfg.Group, "alone"), info.ARN, c.cfg.LeaseTimeout, w.observe)
-	w.source = fetch.NewSource(fetch.Options{
-		Client: c.client, FanOut: c.cfg.FanOutName, MaxBufferedBytes: int64(c.cfg.MaxBufferedBytes),
-		PollInterval: c.cfg.PollInterval, IdleInterval: c.cfg.IdleInterval,
-		MaxBatchRecords: c.cfg.MaxBatchRecords, MaxBatchBytes: c.cfg.MaxBatchBytes, BatchWait: c.cfg.BatchWait,
-		Backoff: c.cfg.Backoff, Attempt: c.troubles.note, Gap: w.reportGap,
-	}, info)
+	w.source = fetch.NewSource(c.cfg.fetchOptions(c.client, c.troubles.note, w.reportGap), info)
 	return w
 }
 
@@ -105,21 +98,14 @@ func (w *worker) run(ctx context.Context) error {
 	return w.failure
 }
 
-// awaitStart waits until the worker has joined, and the service's clock has
-// surely passed a start that was fixed as Latest a moment ago.
+// awaitStart waits until the worker has joined and its start is fixed.
 func (w *worker) awaitStart(ctx context.Context) bool {
 	select {
 	case <-w.joined:
+		return awaitLatest(ctx, w.view().Origin, w.info) == nil
 	case <-ctx.Done():
 		return false
 	}
-	origin := w.view().Origin
-	if !origin.Start.Equal(origin.Began) {
-		return true
-	}
-	// The Date header has whole seconds, so this is the least that the clock can be.
-	serviceTime := w.info.Now.Truncate(time.Second).Add(time.Since(w.described))
-	return backoff.Sleep(ctx, min(origin.Start.Sub(serviceTime), time.Second)) == nil
 }
 
 // leave is a courtesy: if it fails, the others evict the member after its timeout.

@@ -6,10 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"sync"
 	"time"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/kinshard/kinshard/internal/backoff"
 	"github.com/kinshard/kinshard/internal/fetch"
@@ -44,14 +41,14 @@ func (w *worker) wakeAmender() { poke(w.nudge) }
 // amender is the only writer of the group item within a worker.
 type amender struct {
 	*worker
-	profiles map[string]plan.Member // of members seen but not yet admitted
-	mourned  map[plan.Shard]bool    // expired shards already reported
+	profiles map[string]lease.Presence // of members seen but not yet admitted
+	mourned  map[plan.Shard]bool       // expired shards already reported
 	// orderSet is whether this worker's SkipReshardOrder has reached the group.
 	orderSet bool
 }
 
 func newAmender(w *worker) *amender {
-	return &amender{worker: w, profiles: map[string]plan.Member{}, mourned: map[plan.Shard]bool{}}
+	return &amender{worker: w, profiles: map[string]lease.Presence{}, mourned: map[plan.Shard]bool{}}
 }
 
 func (a *amender) run(ctx context.Context) {
@@ -151,7 +148,7 @@ func (a *amender) found(ctx context.Context, d *draft, known *lease.Group) error
 	case !d.Exists():
 		d.SkipOrder = a.cfg.SkipReshardOrder
 	case d.StreamCreated.After(a.info.Created):
-		return finalError{fetch.ErrStreamGone}
+		return finalError{fmt.Errorf("the group reads a later stream of this name, created %v: %w", d.StreamCreated, fetch.ErrStreamGone)}
 	case d.StreamCreated.Before(a.info.Created):
 		start = Oldest
 	default:
@@ -188,19 +185,11 @@ func (a *amender) muster(ctx context.Context, d *draft) error {
 			strangers = append(strangers, id)
 		}
 	}
-	var mu sync.Mutex
-	err = inParallel(ctx, strangers, func(ctx context.Context, id string) error {
-		stored, err := a.items.ReadMember(ctx, id)
-		if err == nil && stored.Version != "" {
-			mu.Lock()
-			defer mu.Unlock()
-			a.profiles[id] = stored.Member
-		}
-		return err
-	})
-	for id, member := range a.profiles {
-		if _, admitted := d.Members[id]; !admitted && roster.Members[id] != "" {
-			d.Members[id] = member
+	met, err := mapInParallel(ctx, strangers, a.items.ReadMember)
+	maps.Copy(a.profiles, met)
+	for id, presence := range a.profiles {
+		if _, admitted := d.Members[id]; !admitted && roster.Members[id] != "" && presence.Version != "" {
+			d.Members[id] = presence.Member
 		}
 	}
 	return err
@@ -263,14 +252,4 @@ func (a *amender) warnOfOverrides(before, after *lease.Group) {
 
 func groupNotFound(cfg Config) error {
 	return fmt.Errorf("%w: the store has no group %q for stream %q", ErrGroupNotFound, cfg.Group, cfg.Stream)
-}
-
-// inParallel calls do for each element, a few at a time, until one fails.
-func inParallel[T any](ctx context.Context, all []T, do func(context.Context, T) error) error {
-	calls, ctx := errgroup.WithContext(ctx)
-	calls.SetLimit(lease.Parallel)
-	for _, each := range all {
-		calls.Go(func() error { return do(ctx, each) })
-	}
-	return calls.Wait()
 }

@@ -8,7 +8,9 @@ import (
 	"log/slog"
 	"sync"
 	"sync/atomic"
+	"time"
 
+	"github.com/kinshard/kinshard/internal/backoff"
 	"github.com/kinshard/kinshard/internal/fetch"
 	"github.com/kinshard/kinshard/internal/stream"
 	"github.com/kinshard/kinshard/store/memory"
@@ -135,6 +137,8 @@ func (c *Consumer) run(ctx context.Context, stop context.CancelFunc) {
 	err := c.work(ctx)
 	// The stream may have been created again. If not, describing it says so.
 	for errors.Is(err, fetch.ErrStreamGone) {
+		c.troubles.note("DescribeStreamSummary", "", err)
+		_ = backoff.Sleep(ctx, time.Second)
 		err = c.work(ctx)
 	}
 	if err != nil {

@@ -1,8 +1,11 @@
 package kinshard
 
 import (
+	"context"
+	"fmt"
 	"time"
 
+	"github.com/kinshard/kinshard/internal/backoff"
 	"github.com/kinshard/kinshard/internal/lease"
 	"github.com/kinshard/kinshard/internal/plan"
 	"github.com/kinshard/kinshard/internal/stream"
@@ -60,6 +63,13 @@ func (s Start) String() string {
 	}
 }
 
+func (s Start) check() error {
+	if s.at.Year() > 9999 {
+		return fmt.Errorf("the Start is in the year %d: were milliseconds taken for seconds?", s.at.Year())
+	}
+	return nil
+}
+
 // origin fixes s as the beginning of a generation.
 func (s Start) origin(generation int64, info stream.Info, listing []plan.Node) lease.Origin {
 	if s == Latest {
@@ -69,4 +79,15 @@ func (s Start) origin(generation int64, info stream.Info, listing []plan.Node) l
 		Generation: generation, StreamCreated: info.Created, Start: s.at,
 		Began: info.Now.Truncate(time.Millisecond), NewestShard: plan.Newest(listing),
 	}
+}
+
+// awaitLatest waits until the service's clock has surely passed a start that was
+// fixed as Latest. A record written sooner might be stamped as before it.
+func awaitLatest(ctx context.Context, origin lease.Origin, info stream.Info) error {
+	if !origin.Start.Equal(origin.Began) {
+		return nil
+	}
+	// The Date header has whole seconds, so this is the least that the clock can be.
+	doubt := info.Now.Sub(info.Now.Truncate(time.Second))
+	return backoff.Sleep(ctx, min(origin.Start.Sub(time.Now().Add(info.Skew-doubt)), time.Second))
 }

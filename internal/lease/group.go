@@ -16,10 +16,10 @@ type Origin struct {
 	// Generation rises with each reset and never repeats. Progress made in an
 	// older one counts for nothing.
 	Generation    int64     `json:"generation"`
-	StreamCreated time.Time `json:"streamCreated"`
+	StreamCreated time.Time `json:"streamCreated,omitzero"`
 	// Start is where a shard without a checkpoint opens; zero is its oldest record.
 	Start time.Time `json:"start,omitzero"`
-	Began time.Time `json:"began"`
+	Began time.Time `json:"began,omitzero"`
 	// NewestShard was the highest shard when the generation began.
 	NewestShard plan.Shard `json:"newestShard"`
 }
@@ -74,6 +74,11 @@ func (g *Group) Begin(origin Origin, listing []plan.Node) {
 	g.Origin, g.Deleted = origin, false
 	g.Restart(listing)
 	g.Balance()
+}
+
+// Bury makes g a tombstone that keeps generation from being used again.
+func (g *Group) Bury(generation int64) {
+	g.Group, g.Origin, g.Deleted = plan.NewGroup(), Origin{Generation: generation}, true
 }
 
 type groupBody struct {

@@ -84,6 +84,14 @@ func (it *Items) delete(ctx context.Context, key string, expect store.Version) e
 	return it.store.Delete(ctx, key, expect)
 }
 
+// discard deletes an item unless it has changed or gone.
+func (it *Items) discard(ctx context.Context, key string, expect store.Version) error {
+	if err := it.delete(ctx, key, expect); !errors.Is(err, store.ErrConflict) {
+		return err
+	}
+	return nil
+}
+
 // list returns the versions of a folder's items by name.
 func (it *Items) list(ctx context.Context, folder string) (map[string]store.Version, error) {
 	ctx, cancel := context.WithTimeout(ctx, it.timeout)

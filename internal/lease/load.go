@@ -2,7 +2,6 @@ package lease
 
 import (
 	"context"
-	"errors"
 
 	"github.com/kinshard/kinshard/internal/plan"
 	"github.com/kinshard/kinshard/store"
@@ -35,8 +34,5 @@ func (it *Items) WriteReport(ctx context.Context, member string, report Report) 
 
 // DeleteReport deletes a member's report, unless it has changed or gone.
 func (it *Items) DeleteReport(ctx context.Context, member string, version store.Version) error {
-	if err := it.delete(ctx, it.loadFolder+member, version); !errors.Is(err, store.ErrConflict) {
-		return err
-	}
-	return nil
+	return it.discard(ctx, it.loadFolder+member, version)
 }

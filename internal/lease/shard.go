@@ -47,9 +47,9 @@ func (it *Items) WriteShard(ctx context.Context, shard plan.Shard, item Shard) (
 	return item, err
 }
 
-// DeleteShard deletes a shard's item if it is still at version.
+// DeleteShard deletes a shard's item, unless it has changed or gone.
 func (it *Items) DeleteShard(ctx context.Context, shard plan.Shard, version store.Version) error {
-	return it.delete(ctx, it.shardKey(shard), version)
+	return it.discard(ctx, it.shardKey(shard), version)
 }
 
 // ListShards returns the version of every shard item.
