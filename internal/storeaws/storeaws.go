@@ -23,6 +23,20 @@ import (
 // new handshakes. The SDK keeps 10.
 const idleConnections = 128
 
+// Settings is what a driver's options set.
+type Settings struct {
+	Name   string // of the table or prefix
+	Config *aws.Config
+}
+
+// Apply returns the settings that opts make.
+func Apply[Option ~func(*Settings)](opts []Option) (s Settings) {
+	for _, opt := range opts {
+		opt(&s)
+	}
+	return s
+}
+
 // Resolve parses a store's URL and returns the configuration for its client:
 // given, or else the SDK's default, with the URL's region if it has one.
 func Resolve(ctx context.Context, raw, scheme string, given *aws.Config) (*url.URL, aws.Config, error) {

@@ -23,34 +23,22 @@ import (
 const createTimeout = 3 * time.Minute
 
 // Option changes a default of [Open] or [New].
-type Option func(*settings)
-
-type settings struct {
-	table  string
-	config *aws.Config
-}
+type Option func(*storeaws.Settings)
 
 // WithTable names the table, over any in the URL. The default is "kinshard".
 func WithTable(name string) Option {
-	return func(s *settings) { s.table = cmp.Or(name, s.table) }
+	return func(s *storeaws.Settings) { s.Name = cmp.Or(name, s.Name) }
 }
 
 // WithConfig makes [Open] use config instead of the SDK's default configuration.
 func WithConfig(config aws.Config) Option {
-	return func(s *settings) { s.config = &config }
-}
-
-func apply(opts []Option) (s settings) {
-	for _, opt := range opts {
-		opt(&s)
-	}
-	return s
+	return func(s *storeaws.Settings) { s.Config = &config }
 }
 
 // Open uses the table in dynamodb://TABLE. The URL may end with ?region=REGION.
 // AWS_ENDPOINT_URL_DYNAMODB selects another server.
 func Open(ctx context.Context, url string, opts ...Option) (*Store, error) {
-	parsed, config, err := storeaws.Resolve(ctx, url, "dynamodb", apply(opts).config)
+	parsed, config, err := storeaws.Resolve(ctx, url, "dynamodb", storeaws.Apply(opts).Config)
 	if err != nil {
 		return nil, classify(err)
 	}
@@ -67,7 +55,7 @@ func New(ctx context.Context, client *dynamodb.Client, opts ...Option) (*Store, 
 	if client == nil {
 		return nil, errors.New("dynamodb: a client is required")
 	}
-	s := &Store{table: cmp.Or(apply(opts).table, storeopen.DefaultName), lanes: storeaws.NewLanes(client.Options().HTTPClient)}
+	s := &Store{table: cmp.Or(storeaws.Apply(opts).Name, storeopen.DefaultName), lanes: storeaws.NewLanes(client.Options().HTTPClient)}
 	s.client = dynamodb.New(client.Options(), func(o *dynamodb.Options) { o.HTTPClient = s.lanes })
 	if err := s.prepare(ctx); err != nil {
 		_ = s.Close()

@@ -103,12 +103,15 @@ func TestServersThatLoseItemsAreRefused(t *testing.T) {
 	drivertest.WantSetupError(t, err, "cluster=true")
 }
 
+// commands are those that the documentation asks for.
+const commands = "+eval +evalsha +hget +hgetall +hexists +hset +hdel"
+
 func TestPermissions(t *testing.T) {
 	t.Parallel()
 	server := testenv.Private(t, testenv.Redis)
 	admin := connect(t, server.URL)
 	grant := func(rules ...string) { drivertest.Check(t, admin.ACLSetUser(t.Context(), "worker", rules...).Err()) }
-	grant("on", ">"+drivertest.Password, "~kinshard:*", "+eval", "+evalsha", "+hget", "+hgetall", "+hexists", "+hset", "+hdel")
+	grant(strings.Fields("on >" + drivertest.Password + " ~kinshard:* " + commands)...)
 	url := "redis://worker:" + drivertest.Password + "@" + server.Addr
 
 	st := drivertest.Must(redis.Open(t.Context(), url))(t)
@@ -123,6 +126,17 @@ func TestPermissions(t *testing.T) {
 	grant("-hset")
 	_, err = st.Put(t.Context(), "a/b", []byte("1"), "")
 	drivertest.WantSetupError(t, err, "hset")
+}
+
+func TestPermissionsInACluster(t *testing.T) {
+	t.Parallel()
+	server, user := testenv.Shared(t, testenv.RedisCluster), testenv.Name()
+	rules := strings.Fields("on >" + drivertest.Password + " ~" + user + ":* +cluster|slots +command " + commands)
+	drivertest.Check(t, connect(t, server.URL).ACLSetUser(t.Context(), user, rules...).Err())
+	url := "redis://" + user + ":" + drivertest.Password + "@" + server.Addr + "?cluster=true"
+	st := drivertest.Must(redis.Open(t.Context(), url, redis.WithPrefix(user)))(t)
+	drivertest.Put(t, st, "a/b", "2", drivertest.Put(t, st, "a/b", "1", ""))
+	drivertest.WantValue(t, st, "a/b", "2")
 }
 
 func TestBadArguments(t *testing.T) {

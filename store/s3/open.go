@@ -20,36 +20,24 @@ import (
 const maxPrefixBytes = 200
 
 // Option changes a default of [Open] or [New].
-type Option func(*settings)
-
-type settings struct {
-	prefix string
-	config *aws.Config
-}
+type Option func(*storeaws.Settings)
 
 // WithPrefix sets the folder that holds the store's objects, over any in the
 // URL. The default is "kinshard".
 func WithPrefix(prefix string) Option {
-	return func(s *settings) { s.prefix = cmp.Or(prefix, s.prefix) }
+	return func(s *storeaws.Settings) { s.Name = cmp.Or(prefix, s.Name) }
 }
 
 // WithConfig makes [Open] use config instead of the SDK's default configuration.
 func WithConfig(config aws.Config) Option {
-	return func(s *settings) { s.config = &config }
-}
-
-func apply(opts []Option) (s settings) {
-	for _, opt := range opts {
-		opt(&s)
-	}
-	return s
+	return func(s *storeaws.Settings) { s.Config = &config }
 }
 
 // Open uses the bucket in s3://BUCKET/PREFIX, which must exist. The URL may end
 // with ?region=REGION. With a custom endpoint, such as AWS_ENDPOINT_URL_S3, the
 // bucket is addressed by path.
 func Open(ctx context.Context, url string, opts ...Option) (*Store, error) {
-	parsed, config, err := storeaws.Resolve(ctx, url, "s3", apply(opts).config)
+	parsed, config, err := storeaws.Resolve(ctx, url, "s3", storeaws.Apply(opts).Config)
 	if err != nil {
 		return nil, classify(err)
 	}
@@ -64,7 +52,7 @@ func New(ctx context.Context, client *s3.Client, bucket string, opts ...Option) 
 	if client == nil || bucket == "" {
 		return nil, errors.New("s3: a client and a bucket are required")
 	}
-	prefix := cmp.Or(strings.Trim(apply(opts).prefix, "/"), storeopen.DefaultName)
+	prefix := cmp.Or(strings.Trim(storeaws.Apply(opts).Name, "/"), storeopen.DefaultName)
 	if !fs.ValidPath(prefix) || prefix == "." || len(prefix) > maxPrefixBytes {
 		return nil, fmt.Errorf("s3: prefix %q must be a plain path of at most %d bytes", prefix, maxPrefixBytes)
 	}
