@@ -5,16 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/url"
 	"regexp"
-	"slices"
 	"strings"
 	"time"
-	"unicode"
-)
 
-// OpenTimeout bounds the opening of a store.
-const OpenTimeout = 10 * time.Second
+	"github.com/kinshard/kinshard/internal/storeopen"
+)
 
 // ExplainTimeout adds a likely cause to a bare timeout from opening a store.
 func ExplainTimeout(err error) error {
@@ -44,7 +40,7 @@ func Configure[Option ~func(*Settings)](urlTable string, options []Option) (Sett
 	for _, option := range options {
 		option(&s)
 	}
-	s.Table = cmp.Or(s.Table, "kinshard")
+	s.Table = cmp.Or(s.Table, storeopen.DefaultName)
 	s.TxIdleTimeout = cmp.Or(s.TxIdleTimeout, 10*time.Second)
 	if !tableName.MatchString(s.Table) {
 		return s, fmt.Errorf("table name %q is not up to 63 letters, digits, underscores or hyphens", s.Table)
@@ -59,25 +55,6 @@ func Configure[Option ~func(*Settings)](urlTable string, options []Option) (Sett
 func (s Settings) QuotedTable(quote string) string {
 	return quote + strings.Replace(s.Table, ".", quote+"."+quote, 1) + quote
 }
-
-// CheckURL refuses a server's URL that has the wrong scheme, or in which part
-// of a password could pass for something else, and so end up in an error.
-func CheckURL(rawURL string, schemes ...string) error {
-	scheme, rest, _ := strings.Cut(rawURL, "://")
-	if !slices.Contains(schemes, scheme) {
-		return fmt.Errorf("the URL must start with %s://", schemes[0])
-	}
-	_, err := url.PathUnescape(rest)
-	lastAt, hostEnd := strings.LastIndexByte(rest, '@'), strings.IndexAny(rest, "/?")
-	if err != nil || strings.Count(rest, "@") > 1 || 0 <= hostEnd && hostEnd < lastAt ||
-		strings.Contains(rest, "#") || strings.ContainsFunc(rest, unicode.IsSpace) {
-		return ErrEscaping
-	}
-	return nil
-}
-
-// ErrEscaping stands for a parser's error, which could quote the password.
-var ErrEscaping = errors.New("the URL is not valid: check the port, and percent-encode any @ / ? # % or space in a name or password")
 
 // CutParam removes a query parameter from a URL, and leaves the rest as it is.
 func CutParam(rawURL, name string) (rest, value string) {

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/kinshard/kinshard/internal/drivertest"
 	"github.com/kinshard/kinshard/internal/testenv"
 	"github.com/kinshard/kinshard/store"
 )
@@ -82,12 +83,7 @@ func (b Backend) parallel(t *testing.T, name string, test func(*testing.T, Backe
 	})
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = drivertest.Check
 
 func wantError(t *testing.T, err, want error) {
 	t.Helper()

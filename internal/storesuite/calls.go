@@ -3,7 +3,6 @@ package storesuite
 import (
 	"context"
 	"fmt"
-	"net"
 	"net/url"
 	"strings"
 	"sync/atomic"
@@ -11,6 +10,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/kinshard/kinshard/internal/drivertest"
 	"github.com/kinshard/kinshard/internal/linearize"
 	"github.com/kinshard/kinshard/internal/testenv"
 	"github.com/kinshard/kinshard/store"
@@ -112,35 +112,25 @@ func errorsHideThePassword(t *testing.T, b Backend) {
 	server := b.server(t)
 	parsed, err := url.Parse(server.URL)
 	must(t, err)
-	// A server that hangs up stands for one that is unreachable.
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
-	defer listener.Close()
-	go func() {
-		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
-			_ = conn.Close()
-		}
-	}()
-	addresses := strings.NewReplacer("SCHEME", parsed.Scheme, "DEAD", listener.Addr().String(), "LIVE", server.Addr)
+	addresses := strings.NewReplacer("SECRET", drivertest.Password, "SCHEME", parsed.Scheme, "DEAD", drivertest.DeadAddr(t), "LIVE", server.Addr)
 	for _, bad := range []string{
-		"SCHEME://nobody:hunter2@DEAD/db",
-		"SCHEME://nobody:hunter2@LIVE/db",
-		"SCHEME://nobody@LIVE/db?password=hunter2",
-		"SCHEME://nobody:hunter2@DEAD/db?pool_max_conns=many",
-		"SCHEME://nobody:hunter2@DEAD/db?sslmode=odd&timeout=odd",
-		"SCHEME://nobody:hunter2@127.0.0.1:port/db",
-		"SCHEME://nobody:hunter2%zz@DEAD/db",
-		"SCHEME://nobody:hunter2 x@DEAD/db",
-		"SCHEME://nobody:hunter2/x@DEAD/db",
-		"SCHEME://DEAD/hunter2@DEAD/db",
-		"SCHEME://DEAD?hunter2@DEAD/db",
-		"SCHEME://nobody:hunter2#x@DEAD/db",
-		"nobody:hunter2@tcp(DEAD)/db",
+		"SCHEME://nobody:SECRET@DEAD/db",
+		"SCHEME://nobody:SECRET@LIVE/db",
+		"SCHEME://nobody@LIVE/db?password=SECRET",
+		"SCHEME://nobody:SECRET@DEAD/db?pool_max_conns=many",
+		"SCHEME://nobody:SECRET@DEAD/db?sslmode=odd&timeout=odd",
+		"SCHEME://nobody:SECRET@127.0.0.1:port/db",
+		"SCHEME://nobody:SECRET%zz@DEAD/db",
+		"SCHEME://nobody:SECRET x@DEAD/db",
+		"SCHEME://nobody:SECRET/x@DEAD/db",
+		"SCHEME://DEAD/SECRET@DEAD/db",
+		"SCHEME://DEAD?SECRET@DEAD/db",
+		"SCHEME://nobody:SECRET#x@DEAD/db",
+		"SCHEME://nobody:x@SECRET@127.0.0.1:port/db",
+		"nobody:SECRET@tcp(DEAD)/db",
 	} {
 		_, err := b.Open(context.Background(), addresses.Replace(bad), "kinshard")
-		if err == nil || strings.Contains(err.Error(), "hunter2") {
-			t.Errorf("Open(%s): error %v", bad, err)
-		}
+		drivertest.WantError(t, err, parsed.Scheme)
 	}
 }
 

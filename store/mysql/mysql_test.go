@@ -5,9 +5,9 @@ import (
 	"database/sql"
 	"errors"
 	"net/url"
-	"strings"
 	"testing"
 
+	"github.com/kinshard/kinshard/internal/drivertest"
 	"github.com/kinshard/kinshard/internal/storesuite"
 	"github.com/kinshard/kinshard/internal/testenv"
 	"github.com/kinshard/kinshard/store"
@@ -30,11 +30,13 @@ func TestSuite(t *testing.T) {
 			return mysql.Open(ctx, url, mysql.WithTable(name))
 		}}
 		storesuite.Calls(t, byURL)
+		storesuite.Groups(t, byURL)
 		storesuite.Connections(t, byURL)
 		storesuite.ErrorsHideThePassword(t, byURL)
 
 		onPool := storesuite.Backend{Kind: kind, Open: openLedger, Commit: "\x03COMMIT"}
 		storesuite.Transactions(t, onPool)
+		storesuite.ExactlyOnce(t, onPool)
 		t.Run("OnPool", func(t *testing.T) { storesuite.Connections(t, onPool) })
 	})
 }
@@ -78,7 +80,7 @@ func inDatabases(t *testing.T, test func(database)) {
 		d.db = d.connect(server.URL)
 		d.exec("CREATE DATABASE " + d.name)
 		parsed, err := url.Parse(server.URL)
-		d.must(err)
+		drivertest.Check(d, err)
 		parsed.Path = d.name
 		d.url = parsed.String()
 		d.db = d.connect(d.url)
@@ -86,37 +88,23 @@ func inDatabases(t *testing.T, test func(database)) {
 	})
 }
 
-func (d database) must(err error) {
-	d.Helper()
-	if err != nil {
-		d.Fatal(err)
-	}
-}
-
 func (d database) connect(url string) *sql.DB {
 	db, err := pool(url)
-	d.must(err)
+	drivertest.Check(d, err)
 	d.Cleanup(func() { _ = db.Close() })
 	return db
-}
-
-func (d database) keep(st *mysql.Store, err error) *mysql.Store {
-	d.Helper()
-	d.must(err)
-	d.Cleanup(func() { _ = st.Close() })
-	return st
 }
 
 func (d database) exec(statement string) {
 	d.Helper()
 	_, err := d.db.Exec(statement)
-	d.must(err)
+	drivertest.Check(d, err)
 }
 
 func (d database) want(query, want string) {
 	d.Helper()
 	var got string
-	d.must(d.db.QueryRow(query).Scan(&got))
+	drivertest.Check(d, d.db.QueryRow(query).Scan(&got))
 	if got != want {
 		d.Errorf("%s = %s, want %s", query, got, want)
 	}
@@ -127,39 +115,32 @@ func (d database) put(w store.Writer) error {
 	return err
 }
 
-func (d database) wantSetupFault(err error, mention string) {
-	d.Helper()
-	if !errors.Is(err, store.ErrSetup) || !strings.Contains(err.Error(), mention) {
-		d.Errorf("got error %v, want ErrSetup about %s", err, mention)
-	}
-}
-
 func TestOperatorsCanReadTheTableNamedInTheURL(t *testing.T) {
 	inDatabases(t, func(d database) {
-		d.must(d.put(d.keep(mysql.Open(d.Context(), storesuite.WithParam(d.url, "table="+d.name+".lease-s")))))
+		drivertest.Check(d, d.put(drivertest.Must(mysql.Open(d.Context(), storesuite.WithParam(d.url, "table="+d.name+".lease-s")))(d)))
 		d.want("SELECT JSON_VALUE(value, '$.n') FROM `lease-s`", "語")
 	})
 }
 
 func TestNeedsNoDDLRightsOnceTheTableExists(t *testing.T) {
 	inDatabases(t, func(d database) {
-		d.keep(mysql.Open(d.Context(), d.url))
+		drivertest.Must(mysql.Open(d.Context(), d.url))(d)
 		d.exec("CREATE USER " + d.name + "@'127.0.0.1' IDENTIFIED BY 'p@ss/word'")
 		d.exec("GRANT SELECT, INSERT, UPDATE, DELETE ON kinshard TO " + d.name + "@'127.0.0.1'")
 		limited := "mysql://" + d.name + ":p%40ss%2Fword@" + d.addr + "/" + d.name
 		_, err := mysql.Open(d.Context(), limited, mysql.WithTable("other"))
-		d.wantSetupFault(err, "CREATE")
+		drivertest.WantSetupError(d, err, "CREATE")
 
-		st := d.keep(mysql.Open(d.Context(), limited))
-		d.must(d.put(st))
+		st := drivertest.Must(mysql.Open(d.Context(), limited))(d)
+		drivertest.Check(d, d.put(st))
 		d.exec("DROP TABLE kinshard")
-		d.wantSetupFault(d.put(st), "kinshard")
+		drivertest.WantSetupError(d, d.put(st), "kinshard")
 	})
 }
 
 func TestRefusesWhatWouldBreakAPromise(t *testing.T) {
 	inDatabases(t, func(d database) {
-		d.keep(mysql.Open(d.Context(), d.url))
+		drivertest.Must(mysql.Open(d.Context(), d.url))(d)
 		for _, change := range []string{
 			"DROP PRIMARY KEY", "DROP PRIMARY KEY, ADD PRIMARY KEY (name(700), version)", "MODIFY value TEXT",
 			"CONVERT TO CHARACTER SET utf8mb4 COLLATE utf8mb4_general_ci", "DROP PRIMARY KEY, ADD PRIMARY KEY (name(200)), ENGINE = MyISAM",
@@ -168,25 +149,24 @@ func TestRefusesWhatWouldBreakAPromise(t *testing.T) {
 			d.exec("CREATE TABLE " + table + " LIKE kinshard")
 			d.exec("ALTER TABLE " + table + " " + change)
 			_, err := mysql.Open(d.Context(), d.url, mysql.WithTable(table))
-			d.wantSetupFault(err, table)
+			drivertest.WantSetupError(d, err, table)
 		}
 		for param, mention := range map[string]string{"autocommit=0": "autocommit", "charset=latin1": "utf8mb4"} {
 			_, err := mysql.New(d.Context(), d.connect(storesuite.WithParam(d.url, param)))
-			d.wantSetupFault(err, mention)
+			drivertest.WantSetupError(d, err, mention)
 		}
 		d.db.SetMaxOpenConns(2)
-		if _, err := mysql.New(d.Context(), d.db); err == nil || !strings.Contains(err.Error(), "SetMaxOpenConns") {
-			d.Errorf("a pool of 2: error %v", err)
-		}
+		_, err := mysql.New(d.Context(), d.db)
+		drivertest.WantError(d, err, "SetMaxOpenConns")
 	})
 }
 
 func TestLanesIgnoreAFullPool(t *testing.T) {
 	inDatabases(t, func(d database) {
-		storesuite.LanesIgnoreAFullPool(d.T, d.keep(mysql.New(d.Context(), d.db)), func() {
+		storesuite.LanesIgnoreAFullPool(d.T, drivertest.Must(mysql.New(d.Context(), d.db))(d), func() {
 			for d.db.Stats().InUse < 4 {
 				conn, err := d.db.Conn(d.Context())
-				d.must(err)
+				drivertest.Check(d, err)
 				d.Cleanup(func() { _ = conn.Close() })
 			}
 		})
@@ -197,7 +177,7 @@ func TestTransactionsLeaveTheSessionAsItWas(t *testing.T) {
 	inDatabases(t, func(d database) {
 		d.db = d.connect(storesuite.WithParam(d.url, "wait_timeout=1234"))
 		d.db.SetMaxOpenConns(3) // which leaves one connection
-		d.must(d.put(d.keep(mysql.New(d.Context(), d.db)).InTx(func(ctx context.Context, tx *sql.Tx) error {
+		drivertest.Check(d, d.put(drivertest.Must(mysql.New(d.Context(), d.db))(d).InTx(func(ctx context.Context, tx *sql.Tx) error {
 			_, err := tx.ExecContext(ctx, "SET @same = 'same'")
 			return err
 		})))
@@ -208,7 +188,7 @@ func TestTransactionsLeaveTheSessionAsItWas(t *testing.T) {
 func TestNothingCommitsAfterAnOverlookedRollback(t *testing.T) {
 	inDatabases(t, func(d database) {
 		d.exec("CREATE TABLE orders (id INT)")
-		err := d.put(d.keep(mysql.Open(d.Context(), d.url)).InTx(func(ctx context.Context, tx *sql.Tx) error {
+		err := d.put(drivertest.Must(mysql.Open(d.Context(), d.url))(d).InTx(func(ctx context.Context, tx *sql.Tx) error {
 			// To the client, a deadlock is the same as this ROLLBACK.
 			for _, statement := range []string{"INSERT INTO orders VALUES (1)", "ROLLBACK", "INSERT INTO orders VALUES (2)"} {
 				_, _ = tx.ExecContext(ctx, statement)

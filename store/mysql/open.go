@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"net/url"
 	"runtime"
 	"strconv"
 	"strings"
@@ -16,6 +15,7 @@ import (
 	driver "github.com/go-sql-driver/mysql"
 
 	"github.com/kinshard/kinshard/internal/sqlstore"
+	"github.com/kinshard/kinshard/internal/storeopen"
 	"github.com/kinshard/kinshard/store"
 )
 
@@ -57,7 +57,7 @@ func New(ctx context.Context, db *sql.DB, opts ...Option) (*Store, error) {
 }
 
 func open(ctx context.Context, urlTable string, opts []Option, connect func(context.Context, *Store) (sqlstore.Pools, error)) (_ *Store, err error) {
-	ctx, cancel := context.WithTimeout(ctx, sqlstore.OpenTimeout)
+	ctx, cancel := context.WithTimeout(ctx, storeopen.Timeout)
 	defer cancel()
 	s := &Store{}
 	defer func() {
@@ -86,9 +86,6 @@ func open(ctx context.Context, urlTable string, opts []Option, connect func(cont
 }
 
 func (s *Store) openPools(url string) (pools sqlstore.Pools, err error) {
-	if err := sqlstore.CheckURL(url, "mysql"); err != nil {
-		return pools, err
-	}
 	url, limit := sqlstore.CutParam(url, "pool_max_conns")
 	size := max(4, runtime.NumCPU())
 	if limit != "" {
@@ -119,10 +116,10 @@ func (s *Store) openPools(url string) (pools sqlstore.Pools, err error) {
 	return pools, nil
 }
 
-func parseURL(rawURL string) (*driver.Config, error) {
-	parsed, err := url.Parse(rawURL)
+func parseURL(url string) (*driver.Config, error) {
+	parsed, err := storeopen.ParseURL(url, "mysql")
 	if err != nil {
-		return nil, sqlstore.ErrEscaping
+		return nil, err
 	}
 	if parsed.Query().Has("password") {
 		// The driver would take it for a server variable, and the error could quote it.
@@ -135,7 +132,7 @@ func parseURL(rawURL string) (*driver.Config, error) {
 	config.User = parsed.User.Username()
 	config.Passwd, _ = parsed.User.Password()
 	config.DBName = strings.TrimPrefix(parsed.Path, "/")
-	config.Timeout = cmp.Or(config.Timeout, sqlstore.OpenTimeout)
+	config.Timeout = cmp.Or(config.Timeout, storeopen.Timeout)
 	config.RejectReadOnly = true // leave a primary that has been demoted
 	config.Logger = &driver.NopLogger{}
 	return config, config.Apply(driver.AddParam("autocommit", "1"))

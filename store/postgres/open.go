@@ -12,6 +12,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/kinshard/kinshard/internal/sqlstore"
+	"github.com/kinshard/kinshard/internal/storeopen"
 	"github.com/kinshard/kinshard/store"
 )
 
@@ -71,8 +72,14 @@ func (s *Store) Close() error {
 }
 
 func parseURL(url string) (*pgxpool.Config, error) {
-	if err := sqlstore.CheckURL(url, "postgres", "postgresql"); err != nil {
-		return nil, err
+	// pgx accepts more than net/url does, such as a list of hosts. It suffices
+	// that no part of a password can pass for something else, which errors quote.
+	scheme, rest, _ := strings.Cut(url, "://")
+	if scheme != "postgres" && scheme != "postgresql" {
+		return nil, errors.New("the URL must start with postgres://")
+	}
+	if end := strings.IndexAny(rest, "@/?#"); end >= 0 && strings.Contains(rest[end+1:], "@") {
+		return nil, storeopen.ErrBadURL
 	}
 	config, err := pgxpool.ParseConfig(url)
 	if fault, ok := errors.AsType[*pgconn.ParseConfigError](err); ok {
@@ -96,7 +103,7 @@ func rarelyPing(_ context.Context, conn pgxpool.ShouldPingParams) bool {
 func openPool(ctx context.Context, config *pgxpool.Config) (*pgxpool.Pool, error) {
 	config.ShouldPing = rarelyPing
 	if config.ConnConfig.ConnectTimeout == 0 {
-		config.ConnConfig.ConnectTimeout = sqlstore.OpenTimeout // a hung attempt takes up a place in the pool
+		config.ConnConfig.ConnectTimeout = storeopen.Timeout // a hung attempt takes up a place in the pool
 	}
 	return pgxpool.NewWithConfig(context.WithoutCancel(ctx), config)
 }
@@ -106,7 +113,7 @@ func (s *Store) openLane(ctx context.Context, size int32) (*pgxpool.Pool, error)
 	config := s.commits.Config()
 	if options := config.New2Options; options != nil {
 		options.MaxConns, options.MinConns, options.MinIdleConns = size, new(int32), new(int32)
-		options.ShouldPing, options.ConnectTimeout = rarelyPing, new(sqlstore.OpenTimeout)
+		options.ShouldPing, options.ConnectTimeout = rarelyPing, new(storeopen.Timeout)
 		return pgxpool.New2(context.WithoutCancel(ctx), config.ConnString(), *options)
 	}
 	config.MaxConns, config.MinConns, config.MinIdleConns = size, 0, 0
@@ -125,7 +132,8 @@ func (s *Store) open(ctx context.Context, urlTable string, opts []Option) (_ *St
 	}
 	table := settings.QuotedTable(`"`)
 	s.get = "SELECT version, value FROM " + table + " WHERE name = $1"
-	s.list = "SELECT name, version FROM " + table + ` WHERE name >= $1 COLLATE "C" AND name < $2 COLLATE "C"`
+	// The order leads the planner to a plain index scan, which learns to skip deleted rows.
+	s.list = "SELECT name, version FROM " + table + ` WHERE name >= $1 COLLATE "C" AND name < $2 COLLATE "C" ORDER BY name`
 	s.insert = "INSERT INTO " + table + " (name, version, value) VALUES ($1, $2, $3) ON CONFLICT (name) DO NOTHING"
 	s.update = "UPDATE " + table + " SET version = $2, value = $3 WHERE name = $1 AND version = $4"
 	s.delete = "DELETE FROM " + table + " WHERE name = $1 AND version = $2"
@@ -137,7 +145,7 @@ func (s *Store) open(ctx context.Context, urlTable string, opts []Option) (_ *St
 	if s.leases, err = s.openLane(ctx, sqlstore.LeaseConns); err != nil {
 		return nil, wrap(err)
 	}
-	ctx, cancel := context.WithTimeout(store.WithLane(ctx, store.Beats), sqlstore.OpenTimeout)
+	ctx, cancel := context.WithTimeout(store.WithLane(ctx, store.Beats), storeopen.Timeout)
 	defer cancel()
 	err = s.use(ctx, func(conn *pgx.Conn) error { return s.setUp(ctx, conn, table) })
 	if err != nil {

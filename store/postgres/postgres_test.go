@@ -2,12 +2,12 @@ package postgres_test
 
 import (
 	"context"
-	"errors"
 	"testing"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/kinshard/kinshard/internal/drivertest"
 	"github.com/kinshard/kinshard/internal/storesuite"
 	"github.com/kinshard/kinshard/internal/testenv"
 	"github.com/kinshard/kinshard/store"
@@ -23,11 +23,13 @@ func TestSuite(t *testing.T) {
 				return postgres.Open(ctx, url, postgres.WithTable(name))
 			}}
 			storesuite.Calls(t, byURL)
+			storesuite.Groups(t, byURL)
 			storesuite.Connections(t, byURL)
 			storesuite.ErrorsHideThePassword(t, byURL)
 
 			onPool := storesuite.Backend{Kind: kind, Open: openLedger, Commit: "commit\x00"}
 			storesuite.Transactions(t, onPool)
+			storesuite.ExactlyOnce(t, onPool)
 		})
 	}
 }
@@ -93,10 +95,7 @@ func connect(t *testing.T, url string) *pgxpool.Pool {
 
 func open(t *testing.T, url string) *postgres.Store {
 	t.Helper()
-	st, err := postgres.Open(t.Context(), url)
-	must(t, err)
-	t.Cleanup(func() { _ = st.Close() })
-	return st
+	return drivertest.Must(postgres.Open(t.Context(), url))(t)
 }
 
 func exec(t *testing.T, pool *pgxpool.Pool, statement string) {
@@ -105,19 +104,7 @@ func exec(t *testing.T, pool *pgxpool.Pool, statement string) {
 	must(t, err)
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func wantSetupFault(t *testing.T, err error) {
-	t.Helper()
-	if !errors.Is(err, store.ErrSetup) {
-		t.Errorf("got error %v, want ErrSetup", err)
-	}
-}
+var must = drivertest.Check
 
 func put(t *testing.T, w store.Writer) error {
 	_, err := w.Put(t.Context(), "a/"+testenv.Name(), []byte(`{"n":1}`), "")
@@ -142,17 +129,17 @@ func TestNeedsNoDDLRightsOnceTheTableExists(t *testing.T) {
 	exec(t, pool, "CREATE USER "+user+" PASSWORD 'secret'; REVOKE CREATE ON SCHEMA public FROM PUBLIC")
 	limited := url + "&password=secret&user=" + user
 	_, err := postgres.Open(t.Context(), limited)
-	wantSetupFault(t, err)
+	drivertest.WantSetupError(t, err, "postgres")
 
 	open(t, url)
 	exec(t, pool, "GRANT SELECT, INSERT, UPDATE, DELETE ON kinshard TO "+user)
 	st := open(t, limited)
 	must(t, put(t, st))
 	exec(t, pool, "REVOKE INSERT ON kinshard FROM "+user)
-	wantSetupFault(t, put(t, st))
+	drivertest.WantSetupError(t, put(t, st), "postgres")
 	exec(t, pool, "DROP TABLE kinshard")
 	_, err = st.List(t.Context(), "a/")
-	wantSetupFault(t, err)
+	drivertest.WantSetupError(t, err, "postgres")
 }
 
 func TestRefusesUnfitTables(t *testing.T) {
@@ -160,7 +147,7 @@ func TestRefusesUnfitTables(t *testing.T) {
 	exec(t, pool, `CREATE UNLOGGED TABLE fleeting (name text PRIMARY KEY, version text, value text); CREATE TABLE other (id int)`)
 	for _, table := range []string{"fleeting", "other", "absent.kinshard"} {
 		_, err := postgres.Open(t.Context(), url, postgres.WithTable(table))
-		wantSetupFault(t, err)
+		drivertest.WantSetupError(t, err, "postgres")
 	}
 }
 

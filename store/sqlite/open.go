@@ -12,6 +12,7 @@ import (
 	driver "modernc.org/sqlite"
 
 	"github.com/kinshard/kinshard/internal/sqlstore"
+	"github.com/kinshard/kinshard/internal/storeopen"
 	"github.com/kinshard/kinshard/store"
 )
 
@@ -73,7 +74,7 @@ func open(ctx context.Context, urlTable string, opts []Option, connect connect) 
 	if strings.Contains(settings.Table, ".") {
 		return nil, dialect.Wrap(fmt.Errorf("table name %q must not hold a dot", settings.Table))
 	}
-	ctx, cancel := context.WithTimeout(ctx, sqlstore.OpenTimeout)
+	ctx, cancel := context.WithTimeout(ctx, storeopen.Timeout)
 	defer cancel()
 	var s *Store
 	err = dialect.Retry(ctx, func() error {

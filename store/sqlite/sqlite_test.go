@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/kinshard/kinshard/internal/drivertest"
 	"github.com/kinshard/kinshard/internal/storesuite"
 	"github.com/kinshard/kinshard/internal/testenv"
 	"github.com/kinshard/kinshard/store"
@@ -31,9 +32,11 @@ func TestSuite(t *testing.T) {
 		return sqlite.Open(ctx, url, sqlite.WithTable(name))
 	}}
 	storesuite.Calls(t, byURL)
+	storesuite.Groups(t, byURL)
 
 	onPool := storesuite.Backend{Server: tempFile, Open: openLedger}
 	storesuite.Transactions(t, onPool)
+	storesuite.ExactlyOnce(t, onPool)
 }
 
 // pool opens a user's pool of four connections.
@@ -52,19 +55,11 @@ func openLedger(ctx context.Context, url, name string) (storesuite.Store, error)
 	return storesuite.NewSQLLedger(ctx, st, db, name)
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = drivertest.Check
 
 func open(t *testing.T, url string) *sqlite.Store {
 	t.Helper()
-	st, err := sqlite.Open(t.Context(), url)
-	must(t, err)
-	t.Cleanup(func() { _ = st.Close() })
-	return st
+	return drivertest.Must(sqlite.Open(t.Context(), url))(t)
 }
 
 func put(ctx context.Context, w store.Writer) error {
