@@ -38,18 +38,20 @@ func (k Kind) namedURL() string {
 	return os.Getenv("KINSHARD_TEST_" + strings.ToUpper(string(k)))
 }
 
-// recipe says how to run one kind of server. The databases hand each write to
-// the operating system without waiting for the disk: that survives a crash of
-// the server, and is quick.
+// recipe says how to run one kind of server.
 type recipe struct {
 	program     string
 	url         string // a format that takes the address
 	upstream    Kind
 	refusesRoot bool
-	crash       syscall.Signal // if not SIGKILL
-	prepare     func(*Server) error
-	command     func(*Server) (*exec.Cmd, error)
-	ready       func(context.Context, *Server) error
+	// unsynced and synced are flags. With the first, the server hands each write to
+	// the operating system without waiting for the disk, which still survives a
+	// crash of the server.
+	unsynced, synced string
+	crash            syscall.Signal // if not SIGKILL
+	prepare          func(*Server) error
+	command          func(*Server) (*exec.Cmd, error)
+	ready            func(context.Context, *Server) error
 }
 
 func (r recipe) crashSignal() syscall.Signal { return cmp.Or(r.crash, syscall.SIGKILL) }
@@ -70,7 +72,8 @@ var recipes = map[Kind]recipe{
 			return s.run(filepath.Join(filepath.Dir(s.program), "initdb"),
 				strings.Fields("-D data -U postgres -A trust -E UTF8 --locale=C --no-sync")...)
 		},
-		command: flags("-D data -p {port} -c listen_addresses=127.0.0.1 -c unix_socket_directories= -c fsync=off -c max_connections=400"),
+		command:  flags("-D data -p {port} -c listen_addresses=127.0.0.1 -c unix_socket_directories= -c max_connections=400"),
+		unsynced: "-c fsync=off",
 	},
 	PgBouncer: {
 		program: "pgbouncer", url: postgresURL, upstream: Postgres, refusesRoot: true, ready: postgresReady,
@@ -82,7 +85,8 @@ var recipes = map[Kind]recipe{
 		prepare: func(s *Server) error {
 			return s.run(s.program, s.expand("--no-defaults --initialize-insecure --datadir={dir}/data --innodb-flush-method=nosync"+mysqlUser())...)
 		},
-		command: flags(mysqlFlags + " --mysqlx=OFF --performance-schema=OFF --innodb-flush-method=nosync" + mysqlUser()),
+		command:  flags(mysqlFlags + " --mysqlx=OFF --performance-schema=OFF" + mysqlUser()),
+		unsynced: "--innodb-flush-log-at-trx-commit=2 --innodb-flush-method=nosync",
 	},
 	MariaDB: {
 		program: "mariadbd", url: mysqlURL, ready: mysqlReady,
@@ -90,11 +94,12 @@ var recipes = map[Kind]recipe{
 			return s.run(filepath.Join(filepath.Dir(s.program), "../bin/mariadb-install-db"),
 				s.expand("--no-defaults --basedir={prefix} --datadir={dir}/data --auth-root-authentication-method=normal --skip-test-db --force"+mysqlUser())...)
 		},
-		command: flags(mysqlFlags + " --basedir={prefix}" + mysqlUser()),
+		command:  flags(mysqlFlags + " --basedir={prefix}" + mysqlUser()),
+		unsynced: "--innodb-flush-log-at-trx-commit=2",
 	},
 	Mongo:           {program: "mongod", url: mongoURL, ready: replicaSetReady, command: flags(mongoFlags + " --replSet rs0")},
 	MongoStandalone: {program: "mongod", url: mongoURL, ready: mongoReady, command: flags(mongoFlags)},
-	Redis:           {program: "valkey-server", url: redisURL, ready: redisReady, command: flags(redisFlags)},
+	Redis:           {program: "valkey-server", url: redisURL, ready: redisReady, command: flags(redisFlags), synced: "--appendfsync always"},
 	RedisCluster: {
 		program: "valkey-server", url: redisURL, ready: clusterReady,
 		command: flags(redisFlags + " --cluster-enabled yes --cluster-port {port2} --cluster-announce-ip 127.0.0.1"),
@@ -122,10 +127,10 @@ var recipes = map[Kind]recipe{
 
 const (
 	mysqlFlags = "--no-defaults --datadir={dir}/data --socket={dir}/sock --bind-address=127.0.0.1 --port={port}" +
-		" --skip-log-bin --innodb-flush-log-at-trx-commit=2 --max-connections=400"
+		" --skip-log-bin --max-connections=400"
 	mongoFlags = "--dbpath . --bind_ip 127.0.0.1 --port {port} --nounixsocket --wiredTigerCacheSizeGB 0.25" +
 		" --setParameter diagnosticDataCollectionEnabled=false"
-	redisFlags = "--bind 127.0.0.1 --port {port} --dir . --appendonly yes --appendfsync no"
+	redisFlags = "--bind 127.0.0.1 --port {port} --dir . --appendonly yes"
 )
 
 func mysqlUser() string {
@@ -155,7 +160,11 @@ func (s *Server) command(program string, args, env []string) *exec.Cmd {
 
 func flags(line string, env ...string) func(*Server) (*exec.Cmd, error) {
 	return func(s *Server) (*exec.Cmd, error) {
-		return s.command(s.program, s.expand(line), env), nil
+		disk := s.recipe.unsynced
+		if s.synced {
+			disk = s.recipe.synced
+		}
+		return s.command(s.program, s.expand(line+" "+disk), env), nil
 	}
 }
 

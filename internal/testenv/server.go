@@ -29,6 +29,7 @@ type Server struct {
 
 	kind     Kind
 	recipe   recipe
+	synced   bool
 	program  string
 	dir      string
 	port     int
@@ -40,11 +41,18 @@ type Server struct {
 }
 
 // Open returns the server named in the environment, as in
-// KINSHARD_TEST_POSTGRES=url, or else launches one.
-func Open(ctx context.Context, kind Kind) (*Server, error) {
+// KINSHARD_TEST_POSTGRES=url, or else launches one. It returns ErrMissing if the
+// program is not installed.
+func Open(ctx context.Context, kind Kind) (*Server, error) { return open(ctx, kind, false) }
+
+// OpenSynced is like Open, but a server that it launches waits for the disk
+// before it acknowledges a write, as in production.
+func OpenSynced(ctx context.Context, kind Kind) (*Server, error) { return open(ctx, kind, true) }
+
+func open(ctx context.Context, kind Kind, synced bool) (*Server, error) {
 	named := kind.namedURL()
 	if named == "" {
-		return Launch(ctx, kind)
+		return launch(ctx, kind, synced)
 	}
 	parsed, err := url.Parse(named)
 	if err != nil {
@@ -53,18 +61,17 @@ func Open(ctx context.Context, kind Kind) (*Server, error) {
 	return &Server{URL: named, Addr: parsed.Host, kind: kind}, nil
 }
 
-// Launch starts an empty server and waits until it is ready. It returns
-// ErrMissing if the program is not installed.
-func Launch(ctx context.Context, kind Kind) (*Server, error) {
-	s := &Server{kind: kind, recipe: recipes[kind]}
-	if err := s.launch(ctx); err != nil {
+// launch starts an empty server and waits until it is ready.
+func launch(ctx context.Context, kind Kind, synced bool) (*Server, error) {
+	s := &Server{kind: kind, recipe: recipes[kind], synced: synced}
+	if err := s.setUp(ctx); err != nil {
 		s.Close()
 		return nil, err
 	}
 	return s, nil
 }
 
-func (s *Server) launch(ctx context.Context) (err error) {
+func (s *Server) setUp(ctx context.Context) (err error) {
 	if s.program, err = Find(s.recipe.program); err != nil {
 		return err
 	}

@@ -67,7 +67,7 @@ func Shared(t testing.TB, kind Kind) *Server {
 // test ends.
 func Private(t testing.TB, kind Kind) *Server {
 	t.Helper()
-	server, err := Launch(t.Context(), kind)
+	server, err := launch(t.Context(), kind, false)
 	require(t, err)
 	t.Cleanup(server.Close)
 	return server
