@@ -11,82 +11,86 @@ import (
 // Neighbouring sub-records with the same key share a table entry, so add each
 // key's records together.
 type Builder struct {
-	keys, hashKeys table
-	records        []byte
-}
-
-// SizeWith returns the exact size the aggregate would have after Add.
-func (b *Builder) SizeWith(key, hashKey string, dataLen int) int {
-	keyIndex, growth := b.keys.place(key)
-	record := 1 + protowire.SizeVarint(keyIndex) + 1 + protowire.SizeBytes(dataLen)
-	if hashKey != "" {
-		hashKeyIndex, more := b.hashKeys.place(hashKey)
-		record += 1 + protowire.SizeVarint(hashKeyIndex)
-		growth += more
-	}
-	return b.Size() + growth + 1 + protowire.SizeBytes(record)
+	layout                  Layout
+	keys, hashKeys, records []byte
 }
 
 // Size returns the exact size of the aggregate so far.
-func (b *Builder) Size() int {
-	return len(magic) + len(b.keys.encoded) + len(b.hashKeys.encoded) + len(b.records) + md5.Size
-}
+func (b *Builder) Size() int { return b.layout.Size() }
 
 // Add copies in a sub-record. An empty hashKey means that it has none.
 func (b *Builder) Add(key, hashKey string, data []byte) {
-	var scratch [32]byte
-	head := protowire.AppendTag(scratch[:0], fieldKeyIndex, protowire.VarintType)
-	head = protowire.AppendVarint(head, b.keys.add(fieldKeyTable, key))
-	if hashKey != "" {
-		head = protowire.AppendTag(head, fieldHashKeyIndex, protowire.VarintType)
-		head = protowire.AppendVarint(head, b.hashKeys.add(fieldHashKeyTable, hashKey))
+	before := b.layout
+	length := b.layout.add(key, hashKey, len(data))
+	if b.layout.keys.entries > before.keys.entries {
+		b.keys = protowire.AppendString(append(b.keys, tag(fieldKeyTable, protowire.BytesType)), key)
 	}
-	head = protowire.AppendTag(head, fieldData, protowire.BytesType)
-	head = protowire.AppendVarint(head, uint64(len(data)))
-
-	b.records = protowire.AppendTag(b.records, fieldRecord, protowire.BytesType)
-	b.records = protowire.AppendVarint(b.records, uint64(len(head)+len(data)))
-	b.records = append(append(b.records, head...), data...)
+	if b.layout.hashKeys.entries > before.hashKeys.entries {
+		b.hashKeys = protowire.AppendString(append(b.hashKeys, tag(fieldHashKeyTable, protowire.BytesType)), hashKey)
+	}
+	out := protowire.AppendVarint(append(b.records, tag(fieldRecord, protowire.BytesType)), uint64(length))
+	out = protowire.AppendVarint(append(out, tag(fieldKeyIndex, protowire.VarintType)), b.layout.keys.entries-1)
+	if hashKey != "" {
+		out = protowire.AppendVarint(append(out, tag(fieldHashKeyIndex, protowire.VarintType)), b.layout.hashKeys.entries-1)
+	}
+	b.records = protowire.AppendBytes(append(out, tag(fieldData, protowire.BytesType)), data)
 }
 
 // Append appends the finished aggregate to dst.
 func (b *Builder) Append(dst []byte) []byte {
 	dst = append(dst, magic...)
 	start := len(dst)
-	dst = append(dst, b.keys.encoded...)
-	dst = append(dst, b.hashKeys.encoded...)
-	dst = append(dst, b.records...)
+	dst = append(append(append(dst, b.keys...), b.hashKeys...), b.records...)
 	sum := md5.Sum(dst[start:])
 	return append(dst, sum[:]...)
 }
 
 // Reset empties the Builder and keeps its memory.
 func (b *Builder) Reset() {
-	b.keys = table{encoded: b.keys.encoded[:0]}
-	b.hashKeys = table{encoded: b.hashKeys.encoded[:0]}
-	b.records = b.records[:0]
+	*b = Builder{keys: b.keys[:0], hashKeys: b.hashKeys[:0], records: b.records[:0]}
+}
+
+// tag encodes a field's tag, which is one byte for every field of the format.
+func tag(number protowire.Number, kind protowire.Type) byte {
+	return byte(protowire.EncodeTag(number, kind))
+}
+
+// Layout works out the size of an aggregate without touching its data. The
+// zero Layout is empty.
+type Layout struct {
+	keys, hashKeys table
+	message        int
+}
+
+// Size returns the exact size of what a Builder makes of the same sub-records.
+func (l *Layout) Size() int { return len(magic) + l.message + md5.Size }
+
+// Add counts a sub-record.
+func (l *Layout) Add(key, hashKey string, dataLen int) { l.add(key, hashKey, dataLen) }
+
+// add returns the length of the sub-record's own message.
+func (l *Layout) add(key, hashKey string, dataLen int) (length int) {
+	l.message += l.keys.add(key)
+	length = 1 + protowire.SizeVarint(l.keys.entries-1) + 1 + protowire.SizeBytes(dataLen)
+	if hashKey != "" {
+		l.message += l.hashKeys.add(hashKey)
+		length += 1 + protowire.SizeVarint(l.hashKeys.entries-1)
+	}
+	l.message += 1 + protowire.SizeBytes(length)
+	return length
 }
 
 type table struct {
-	encoded []byte
 	last    string
 	entries uint64
 }
 
-// place returns the index that text would get, and the bytes it would add.
-func (t *table) place(text string) (index uint64, growth int) {
+// add makes text the last entry, and returns the bytes that took.
+func (t *table) add(text string) (growth int) {
 	if t.entries > 0 && text == t.last {
-		return t.entries - 1, 0
+		return 0
 	}
-	return t.entries, 1 + protowire.SizeBytes(len(text))
-}
-
-func (t *table) add(number protowire.Number, text string) uint64 {
-	index, growth := t.place(text)
-	if growth > 0 {
-		t.encoded = protowire.AppendString(protowire.AppendTag(t.encoded, number, protowire.BytesType), text)
-		t.last = text
-		t.entries++
-	}
-	return index
+	t.last = text
+	t.entries++
+	return 1 + protowire.SizeBytes(len(text))
 }

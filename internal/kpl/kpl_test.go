@@ -78,17 +78,15 @@ func TestSizesAreExactAndAggregatesRoundTrip(t *testing.T) {
 	var b Builder
 	for range 20 {
 		b.Reset()
+		var layout Layout
 		subs := randomSubs(rng, 1+rng.IntN(600))
 		for _, s := range subs {
-			predicted := b.SizeWith(s.Key, s.HashKey, len(s.Data))
+			layout.Add(s.Key, s.HashKey, len(s.Data))
 			b.Add(s.Key, s.HashKey, []byte(s.Data))
-			if b.Size() != predicted {
-				t.Fatalf("Size = %d, predicted %d", b.Size(), predicted)
-			}
 		}
 		payload := b.Append([]byte("x"))[1:]
-		if got, _ := readAll(t, payload); len(payload) != b.Size() || !slices.Equal(got, withoutHashKeys(subs)) {
-			t.Fatalf("%d bytes of a predicted %d; read %v", len(payload), b.Size(), got)
+		if got, _ := readAll(t, payload); len(payload) != layout.Size() || !slices.Equal(got, withoutHashKeys(subs)) {
+			t.Fatalf("%d bytes of a predicted %d; read %v", len(payload), layout.Size(), got)
 		}
 	}
 }

@@ -1,0 +1,137 @@
+package send
+
+import (
+	"time"
+
+	"github.com/kinshard/kinshard/internal/backoff"
+)
+
+const (
+	shardBytesPerSecond   = 1 << 20
+	shardEntriesPerSecond = 1000
+	// burst is half of what the service allows, so that requests which bunch up
+	// on the way are not throttled.
+	burst      = 500 * time.Millisecond
+	burstBytes = shardBytesPerSecond / 2
+	// A refused entry is charged this many times more, which leaves room for
+	// other writers and slows the retries of a shard that takes nothing.
+	refusalPenalty = 4
+	maxPenalty     = time.Second
+)
+
+// bucket is a shard's allowance, kept as the times at which it will be whole again.
+type bucket struct{ bytes, entries instant }
+
+// spare returns how many bytes one more entry may have. An entry larger than
+// burstBytes needs that many, and leaves the bucket in debt.
+func (b *bucket) spare(now instant) int {
+	if b.entries-now > burst-time.Second/shardEntriesPerSecond {
+		return 0
+	}
+	return int((burst - max(b.bytes-now, 0)) * shardBytesPerSecond / time.Second)
+}
+
+func (b *bucket) charge(now instant, entries, bytes int) {
+	b.entries = max(b.entries, now) + time.Duration(entries)*(time.Second/shardEntriesPerSecond)
+	b.bytes = max(b.bytes, now) + time.Duration(bytes)*time.Second/shardBytesPerSecond
+}
+
+// penalize charges for refused or unplanned entries, but never holds a shard up for long.
+func (b *bucket) penalize(now instant, entries, bytes int) {
+	before, limit := *b, now+burst+maxPenalty
+	b.charge(now, entries, bytes)
+	b.entries, b.bytes = max(before.entries, min(b.entries, limit)), max(before.bytes, min(b.bytes, limit))
+}
+
+const (
+	// An entry weighs at least this, since it uses as much of a shard's rate.
+	minEntryWeight = 1 << 10
+	// firstWindow is what one shard takes at once, for the time before the shards are known.
+	firstWindow = maxEntries * minEntryWeight
+	minWindow   = 16 * minEntryWeight
+	// bodyShare is the part of the buffer that may be in requests, whose bodies are copies.
+	bodyShare = 6
+	// entryMemory is what an entry costs a request besides its data.
+	entryMemory = 384
+
+	firstPause, longestPause = 25 * time.Millisecond, 2 * time.Second
+)
+
+// load measures entries in requests.
+type load struct{ requests, weight, memory int }
+
+// flow limits what is in flight across all shards.
+type flow struct {
+	flying, limit load // limit.weight is the congestion window
+	maxWindow     int
+	congested     bool // the window, not the shards' buckets, has met throttling
+
+	// After strikes failed calls in a row, calls are spaced out: none starts before gate.
+	strikes int
+	gate    instant
+	// Requests sent before the latest setback share its cause, and do not count again.
+	setbacks int
+}
+
+func newFlow(opts Options) flow {
+	memory := int(min(max(opts.MaxBufferedBytes/bodyShare, 1), 1<<30))
+	return flow{limit: load{opts.MaxInFlight, firstWindow, memory}, maxWindow: min(opts.MaxInFlight, 1<<10) * fullRequestBytes}
+}
+
+// admits reports whether a request that holds l so far may take another entry.
+func (f *flow) admits(l load) bool {
+	return f.flying.weight+l.weight < f.limit.weight && f.flying.memory+l.memory < f.limit.memory
+}
+
+func (f *flow) hasRoom() bool { return f.flying.requests < f.limit.requests && f.admits(load{}) }
+
+func (f *flow) open(now instant) bool { return f.hasRoom() && f.gate <= now }
+
+func (f *flow) sent(r *request, now instant) {
+	f.flying = load{f.flying.requests + 1, f.flying.weight + r.load.weight, f.flying.memory + r.load.memory}
+	r.setbacks = f.setbacks
+	f.pause(now)
+}
+
+func (f *flow) returned(r *request) {
+	f.flying = load{f.flying.requests - 1, f.flying.weight - r.load.weight, f.flying.memory - r.load.memory}
+}
+
+func (f *flow) pause(now instant) {
+	if f.strikes > 1 {
+		f.gate = now + backoff.Jittered(f.strikes-1, firstPause, longestPause)
+	}
+}
+
+func (f *flow) reopen() { f.strikes, f.gate = 0, 0 }
+
+// widen doubles the window each round trip. With no shard map the window is
+// the only limit, so it feels its way.
+func (f *flow) widen(r *request, mapped bool) {
+	growth := r.load.weight
+	if f.congested {
+		growth /= 64
+	} else if !mapped {
+		growth /= 4
+	}
+	f.limit.weight = min(f.limit.weight+growth, f.maxWindow)
+}
+
+// setback halves the window, or cuts it to the part that was not throttled if
+// that is less. A request that stored nothing is also a strike.
+func (f *flow) setback(r *request, now instant, throttled int, strike bool) {
+	if r.setbacks != f.setbacks {
+		return
+	}
+	f.setbacks++
+	window := f.limit.weight / 2
+	if throttled > 0 {
+		used := f.flying.weight + r.load.weight
+		f.congested, window = true, min(window, used/2, used/len(r.entries)*(len(r.entries)-throttled))
+	}
+	f.limit.weight = max(window, minWindow)
+	if strike {
+		f.strikes++
+		f.pause(now)
+	}
+}

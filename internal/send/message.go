@@ -1,0 +1,179 @@
+package send
+
+import (
+	"crypto/md5"
+	"fmt"
+	"slices"
+	"sync"
+	"unicode/utf16"
+	"unicode/utf8"
+	"unsafe"
+
+	"github.com/kinshard/kinshard/internal/kpl"
+	"github.com/kinshard/kinshard/internal/stream"
+)
+
+const (
+	// MaxRecordBytes is the most that any stream takes in one record.
+	MaxRecordBytes = 10 << 20
+	// commonRecordBytes is what every stream takes.
+	commonRecordBytes = 1 << 20
+	maxKeyLength      = 256
+
+	// messageOverhead covers a message's struct and its slot in the map of lanes.
+	messageOverhead = 200
+	// blankKey stands for a random key, of the same length, before one is drawn.
+	blankKey = "00000000"
+)
+
+// message is an accepted Message. Its buf and hash do not change until it has a result.
+type message struct {
+	next   *message // in a fifo
+	behind *message // in its lane
+	buf    []byte   // the key, the hash key and the data
+	hash   stream.Hash
+
+	done  Callback
+	put   *put
+	index int // in the put
+
+	serial   uint64
+	deadline instant
+	attempts int32
+
+	keyEnd, hashKeyEnd uint16
+	streak             uint8 // round trips since its lane was last empty
+
+	laned       bool
+	wrapped     bool // its data would pass for an aggregate, so it travels inside one
+	alone       bool // it might spoil a request, so it gets its own
+	leads       bool // it is the first of its lane in its entry
+	maybeStored bool
+}
+
+var messages = sync.Pool{New: func() any { return new(message) }}
+
+// newMessage copies a valid Message.
+func newMessage(in Message) *message {
+	m := messages.Get().(*message)
+	key := in.key()
+	// A buffer is reused only if it is about the size that the budget assumes.
+	if size := in.bytes(); cap(m.buf) < size || cap(m.buf) > size+size/8+16 {
+		m.buf = slices.Grow([]byte(nil), size)
+	}
+	m.buf = append(append(append(m.buf[:0], key...), in.HashKey...), in.Data...)
+	m.keyEnd, m.hashKeyEnd = uint16(len(key)), uint16(len(key)+len(in.HashKey))
+	if in.HashKey != "" {
+		m.hash, _ = stream.ParseHash(in.HashKey)
+	} else if key != "" {
+		m.hash = md5.Sum(m.buf[:m.keyEnd])
+	}
+	m.wrapped = kpl.Framed(in.Data)
+	m.alone = m.recordSize() > commonRecordBytes
+	return m
+}
+
+func (m *message) recycle() {
+	*m = message{buf: m.buf}
+	messages.Put(m)
+}
+
+func (m *message) keyless() bool { return m.keyEnd == 0 }
+
+// key and hashKey share memory with buf, and must not outlive the message.
+func (m *message) key() string     { return borrow(m.buf[:m.keyEnd]) }
+func (m *message) hashKey() string { return borrow(m.buf[m.keyEnd:m.hashKeyEnd]) }
+func (m *message) data() []byte    { return m.buf[m.hashKeyEnd:] }
+
+func borrow(b []byte) string { return unsafe.String(unsafe.SliceData(b), len(b)) }
+
+func (m *message) recordSize() int { return recordSize(m.key(), m.hashKey(), len(m.data()), m.wrapped) }
+
+// recordSize is what the service counts for a message sent on its own.
+func recordSize(key, hashKey string, dataLen int, wrapped bool) int {
+	if key == "" {
+		key = blankKey
+	}
+	if !wrapped {
+		return len(key) + dataLen
+	}
+	var layout kpl.Layout
+	layout.Add(key, hashKey, dataLen)
+	return len(key) + layout.Size()
+}
+
+// key returns the partition key. Kinesis requires one beside a hash key, and
+// the hash key itself keeps a lane together for readers that group by key.
+func (in *Message) key() string {
+	if in.Key == "" {
+		return in.HashKey
+	}
+	return in.Key
+}
+
+func (in *Message) bytes() int { return len(in.key()) + len(in.HashKey) + len(in.Data) }
+
+func (in *Message) checkKeys() error {
+	if !utf8.ValidString(in.Key) {
+		return fmt.Errorf("%w: Key is not valid UTF-8", ErrInvalid)
+	}
+	if len(in.Key) > maxKeyLength {
+		// Kinesis does not say how it counts; UTF-16 units are the stricter reading.
+		length := 0
+		for _, r := range in.Key {
+			length += utf16.RuneLen(r)
+		}
+		if length > maxKeyLength {
+			return fmt.Errorf("%w: Key has %d characters, and the limit is %d", ErrInvalid, length, maxKeyLength)
+		}
+	}
+	if in.HashKey != "" {
+		if _, ok := stream.ParseHash(in.HashKey); !ok {
+			return fmt.Errorf("%w: HashKey must be a decimal number from 0 to 2^128-1, with no sign or leading zero", ErrInvalid)
+		}
+	}
+	return nil
+}
+
+// fifo is a queue of lane heads.
+type fifo struct {
+	first, last  *message
+	count, bytes int
+}
+
+func (f *fifo) push(m *message) {
+	if f.first == nil {
+		f.first = m
+	} else {
+		f.last.next = m
+	}
+	f.last = m
+	f.count++
+	f.bytes += len(m.buf)
+}
+
+func (f *fifo) pushFront(m *message) {
+	if f.first == nil {
+		f.last = m
+	}
+	m.next, f.first = f.first, m
+	f.count++
+	f.bytes += len(m.buf)
+}
+
+func (f *fifo) pop() *message {
+	m := f.first
+	f.first, m.next = m.next, nil
+	f.count--
+	f.bytes -= len(m.buf)
+	return m
+}
+
+// drain empties the queue into visit, which may push onto it again.
+func (f *fifo) drain(visit func(*message)) {
+	taken := *f
+	*f = fifo{}
+	for taken.first != nil {
+		visit(taken.pop())
+	}
+}

@@ -1,0 +1,260 @@
+package send
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/kinshard/kinshard/internal/backoff"
+	"github.com/kinshard/kinshard/internal/stream"
+)
+
+const (
+	// closeGrace is how long a Close that has given up waits for the last results.
+	closeGrace = 5 * time.Second
+	// minCallbackBacklog is how many results may always wait for their callbacks.
+	minCallbackBacklog = 1 << 16
+	// keptCompletions bounds the memory that an empty queue of callbacks keeps.
+	keptCompletions = 1 << 12
+)
+
+// results tracks messages from their outcome until their owner has heard of it.
+type results struct {
+	unfinished int // accepted messages whose owner has not heard
+	flushes    []*flush
+	freed      int64 // room that pump has yet to give back
+
+	completions []completion
+	delivering  bool
+	backlog     atomic.Int64 // results that wait for their callback
+
+	failing   failure // not yet told to the Observer
+	lost      int     // failed messages that came from Send
+	firstLoss error
+}
+
+type completion struct {
+	done   Callback
+	result Result
+	serial uint64
+}
+
+// flush waits for the messages up to a serial number.
+type flush struct {
+	through uint64
+	pending int
+	idle    chan struct{}
+}
+
+// failure is a run of messages that failed for one cause.
+type failure struct {
+	cause, knockOn  error
+	messages, bytes int
+}
+
+// finish gives a message its one result, and recycles it.
+func (s *Sender) finish(m *message, result Result) {
+	result.Attempts = int(m.attempts)
+	cost := s.cost(len(m.buf))
+	s.stats.Buffered--
+	s.stats.BufferedBytes -= cost
+	s.results.freed += cost
+
+	if p := m.put; p != nil {
+		if p.set != nil {
+			p.set(m.index, result)
+		}
+		if p.pending--; p.pending == 0 && p.idle != nil {
+			close(p.idle)
+		}
+	}
+	if m.done != nil {
+		s.results.completions = append(s.results.completions, completion{m.done, result, m.serial})
+		s.results.backlog.Add(1)
+	} else {
+		s.results.retire(m.serial)
+	}
+	m.recycle()
+}
+
+// fail ends a lane's head, and every message behind it.
+func (s *Sender) fail(head *message, cause error) {
+	r := &s.results
+	if r.failing.cause != cause { //nolint:errorlint // A run shares one error value.
+		s.reportFailures()
+		r.failing = failure{cause: cause, knockOn: cause}
+		if !errors.Is(cause, ErrEarlierFailed) {
+			r.failing.knockOn = fmt.Errorf("%w: %w", ErrEarlierFailed, cause)
+		}
+	}
+	if head.laned {
+		delete(s.lanes, head.hash)
+	}
+	for m := head; m != nil; cause = r.failing.knockOn {
+		s.stats.Failed++
+		r.failing.messages++
+		r.failing.bytes += len(m.data())
+		switch p := m.put; {
+		case p == nil:
+			if r.lost++; r.firstLoss == nil {
+				r.firstLoss = cause
+			}
+		case m.laned && p.idle == nil && p.set != nil:
+			if p.broken == nil {
+				p.broken = map[stream.Hash]error{}
+			}
+			p.broken[m.hash] = r.failing.knockOn
+		}
+		behind := m.behind
+		s.finish(m, Result{Err: cause, MaybeStored: m.maybeStored})
+		m = behind
+	}
+}
+
+func (s *Sender) reportFailures() {
+	if f := &s.results.failing; f.messages > 0 {
+		s.opts.Observer.Failed(f.messages, f.bytes, f.cause)
+		*f = failure{}
+	}
+}
+
+// publish frees the room of finished messages before their callbacks run, so
+// that a callback may call Send.
+func (s *Sender) publish() {
+	r := &s.results
+	s.reportFailures()
+	if r.freed > 0 {
+		s.room.Release(r.freed)
+		r.freed = 0
+	}
+	if len(r.completions) > 0 && !r.delivering {
+		r.delivering = true
+		go s.deliver()
+	}
+}
+
+// deliver runs callbacks, one at a time and in the order of their results.
+func (s *Sender) deliver() {
+	r := &s.results
+	var batch []completion
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for len(r.completions) > 0 {
+		batch, r.completions = r.completions, batch[:0]
+		s.runCallbacks(batch)
+		for i := range batch {
+			r.retire(batch[i].serial)
+		}
+		if clear(batch); cap(batch) > keptCompletions {
+			batch = nil
+		}
+	}
+	if r.delivering = false; cap(batch) > cap(r.completions) {
+		r.completions = batch[:0]
+	}
+}
+
+func (s *Sender) runCallbacks(batch []completion) {
+	s.mu.Unlock()
+	defer s.mu.Lock()
+	for i := range batch {
+		batch[i].done.Done(batch[i].result)
+		s.results.backlog.Add(-1)
+	}
+}
+
+// yieldToCallbacks slows a sender down to the pace of its callbacks, once more
+// results wait for them than the buffer holds. It pauses and does not block,
+// because the sender may be a callback, or be what one is waiting for.
+func (s *Sender) yieldToCallbacks(ctx context.Context) error {
+	excess := s.results.backlog.Load() - max(minCallbackBacklog, s.opts.MaxBufferedBytes/messageOverhead)
+	if excess <= 0 {
+		return nil
+	}
+	s.mu.Lock()
+	s.warn(warnSlowCallbacks, errors.New("the callbacks given to Send are not keeping up, so Send is slowing down"))
+	s.mu.Unlock()
+	return backoff.Sleep(ctx, time.Duration(excess)*time.Microsecond)
+}
+
+func (r *results) retire(serial uint64) {
+	r.unfinished--
+	for _, f := range r.flushes {
+		if serial <= f.through {
+			if f.pending--; f.pending == 0 {
+				close(f.idle)
+			}
+		}
+	}
+}
+
+// Flush waits until the owner of every message accepted so far has its result.
+func (s *Sender) Flush(ctx context.Context) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err := s.drain(ctx); err != nil {
+		return errors.Join(s.explain(err), s.losses())
+	}
+	return s.losses()
+}
+
+// drain lets go of the lock while it waits.
+func (s *Sender) drain(ctx context.Context) error {
+	r := &s.results
+	if r.unfinished == 0 {
+		return nil
+	}
+	f := &flush{through: uint64(s.stats.Accepted), pending: r.unfinished, idle: make(chan struct{})}
+	r.flushes = append(r.flushes, f)
+	s.hurry()
+	s.mu.Unlock()
+	select {
+	case <-f.idle:
+	case <-ctx.Done():
+	}
+	s.mu.Lock()
+	r.flushes = slices.DeleteFunc(r.flushes, func(other *flush) bool { return other == f })
+	if f.pending > 0 {
+		return ctx.Err()
+	}
+	return nil
+}
+
+func (s *Sender) losses() error {
+	if s.results.lost == 0 {
+		return nil
+	}
+	return fmt.Errorf("kinshard: %d of the messages sent failed, the first with: %w", s.results.lost, s.results.firstLoss)
+}
+
+// Close refuses new messages and flushes. If ctx ends first, it fails what is left.
+func (s *Sender) Close(ctx context.Context) error {
+	defer s.looking.Wait()
+	defer s.endCalls()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.closed = true
+	s.endAdmission()
+
+	err := s.drain(ctx)
+	if err != nil {
+		err = s.explain(err)
+		s.aborted = fmt.Errorf("%w before the message was stored: %w", s.opts.ErrClosed, err)
+		s.endCalls()
+		s.failWaiting(func(*message) error { return s.aborted })
+		grace, cancel := context.WithTimeout(context.Background(), closeGrace)
+		defer cancel()
+		_ = s.drain(grace) // only a stuck callback outlasts it, and Close fails either way
+	}
+	s.pump(s.now())
+	if s.timer != nil {
+		s.timer.Stop()
+	}
+	if losses := s.losses(); err == nil || errors.Is(losses, err) {
+		return losses
+	}
+	return errors.Join(err, s.losses())
+}

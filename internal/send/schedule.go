@@ -1,0 +1,257 @@
+package send
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+	"time"
+)
+
+const (
+	// refillEvery is how often shards that have used up their rate are tried
+	// again. They share the moment, so that they share requests.
+	refillEvery = 25 * time.Millisecond
+	// Waiting messages are checked against DeliveryTimeout this many times in its span.
+	sweepsPerTimeout = 16
+)
+
+// queue holds the lane heads that may be sent to one predicted shard.
+type queue struct {
+	fifo
+	shardID string
+	bucket  bucket
+	state   queueState
+}
+
+type queueState int
+
+const (
+	idle    queueState = iota // empty
+	active                    // in schedule.active
+	resting                   // in schedule.resting
+)
+
+// schedule holds every lane head that is not in a request.
+type schedule struct {
+	// loose is for messages with no predicted shard: the keyless, or all while there is no map.
+	loose           queue
+	active, resting []*queue
+	retries         []retry // by time
+	// ready and readyBytes total the active queues.
+	ready, readyBytes int
+	starved           int // callers waiting for room, whom lingering would only delay
+
+	due, refillAt, sweepAt instant // due is when a request that is not full goes
+	timer                  *time.Timer
+	wakeAt                 instant
+}
+
+type retry struct {
+	at    instant
+	heads fifo
+}
+
+func (s *Sender) enqueue(m *message) { s.queueFor(m).push(m) }
+
+// queueFor returns the queue for a head, and counts the head as being in it.
+func (s *Sender) queueFor(m *message) *queue {
+	q := &s.loose
+	if s.view.shards != nil && !m.keyless() {
+		q = s.view.shards.predict(m.hash)
+	}
+	if q.state == idle {
+		s.activate(q)
+	}
+	if q.state == active {
+		s.ready++
+		s.readyBytes += len(m.buf)
+	}
+	return q
+}
+
+func (s *Sender) activate(q *queue) {
+	q.state = active
+	s.active = append(s.active, q)
+	s.ready += q.count
+	s.readyBytes += q.bytes
+}
+
+// deactivate takes the first active queue out of turn.
+func (s *Sender) deactivate() *queue {
+	q := s.active[0]
+	s.active, q.state = s.active[1:], idle
+	s.ready -= q.count
+	s.readyBytes -= q.bytes
+	return q
+}
+
+// resume queues a head that has already waited, unless its time is up.
+func (s *Sender) resume(m *message, now instant, first bool) {
+	if cause := s.expiry(m, now); cause != nil {
+		s.fail(m, cause)
+		return
+	}
+	if s.due = now; s.view.auto && m.laned {
+		s.unlane(m)
+	} else if first {
+		s.queueFor(m).pushFront(m)
+	} else {
+		s.enqueue(m)
+	}
+}
+
+// unlane lets a lane's messages go together, on a stream that keeps no order.
+func (s *Sender) unlane(m *message) {
+	delete(s.lanes, m.hash)
+	for m != nil {
+		behind := m.behind
+		m.laned, m.behind = false, nil
+		s.enqueue(m)
+		m = behind
+	}
+}
+
+// expiry returns why a message may wait no longer, or nil.
+func (s *Sender) expiry(m *message, now instant) error {
+	switch {
+	case s.aborted != nil:
+		return s.aborted
+	case m.deadline > now:
+		return nil
+	case errors.Is(s.results.failing.cause, ErrTimeout): // one error, and one event, for the run
+		return s.results.failing.cause
+	}
+	return s.explain(ErrTimeout)
+}
+
+func (s *Sender) retryAt(at instant, m *message) {
+	i, found := slices.BinarySearchFunc(s.retries, at, func(r retry, at instant) int { return cmp.Compare(r.at, at) })
+	if !found {
+		s.retries = slices.Insert(s.retries, i, retry{at: at})
+	}
+	s.retries[i].heads.pushFront(m) // reversed, since each goes to the front of its queue
+}
+
+// requeue empties every queue and has visit place each head again.
+func (s *Sender) requeue(visit func(*message)) {
+	var heads fifo
+	for _, q := range slices.Concat(s.active, s.resting) {
+		q.drain(heads.push)
+		q.state = idle
+	}
+	s.active, s.resting, s.ready, s.readyBytes = nil, nil, 0, 0
+	heads.drain(visit)
+}
+
+// failWaiting fails each lane that is not in a request and for whose head cause returns an error.
+func (s *Sender) failWaiting(cause func(head *message) error) {
+	keeping := func(keep func(*message)) func(*message) {
+		return func(m *message) {
+			if err := cause(m); err != nil {
+				s.fail(m, err)
+			} else {
+				keep(m)
+			}
+		}
+	}
+	// Those being retried are the oldest, and know why they failed.
+	for i := range s.retries {
+		heads := &s.retries[i].heads
+		heads.drain(keeping(heads.push))
+	}
+	s.retries = slices.DeleteFunc(s.retries, func(r retry) bool { return r.heads.count == 0 })
+	s.requeue(keeping(s.enqueue))
+}
+
+// hurry sends what is ready without lingering.
+func (s *Sender) hurry() {
+	now := s.now()
+	s.due = now
+	s.pump(now)
+}
+
+func (s *Sender) full() bool {
+	return s.readyBytes >= fullRequestBytes || s.ready >= maxEntries && !s.aggregating()
+}
+
+// needsPump reports whether the message just accepted changes what pump would do.
+func (s *Sender) needsPump() bool {
+	return s.ready > 0 && s.due == never || s.starved > 0 || s.full() && s.flow.hasRoom()
+}
+
+// pump does everything that is due, and sets the timer for what is not.
+func (s *Sender) pump(now instant) {
+	s.lookIfDue(now)
+	s.wakeWaiting(now)
+	if s.starved > 0 {
+		s.due = now
+	}
+	for s.ready > 0 && (s.due <= now || s.full()) && s.flow.open(now) && !s.awaitingMap(now) {
+		if r := s.take(now); r != nil {
+			s.launch(r, now)
+		}
+	}
+	if s.ready == 0 {
+		s.due = never
+	} else if s.due == never {
+		s.due = now + min(s.opts.Linger, never-1-now)
+	}
+	s.publish()
+	if s.stats.Buffered == 0 {
+		s.endTroubles(never, s.opts.Observer.Abandoned)
+	}
+	s.setTimer(now)
+}
+
+// wakeWaiting expires messages, and readies the queues and retries whose time has come.
+func (s *Sender) wakeWaiting(now instant) {
+	if timeout := s.opts.DeliveryTimeout; timeout > 0 && s.sweepAt <= now {
+		s.sweepAt = now + max(timeout/sweepsPerTimeout, time.Millisecond)
+		s.failWaiting(func(m *message) error { return s.expiry(m, now) })
+	}
+	if s.refillAt <= now {
+		for _, q := range s.resting {
+			s.activate(q)
+		}
+		s.resting, s.refillAt, s.due = s.resting[:0], never, now
+	}
+	for len(s.retries) > 0 && s.retries[0].at <= now {
+		s.retries[0].heads.drain(func(m *message) { s.resume(m, now, true) })
+		s.retries = s.retries[1:]
+	}
+}
+
+func (s *Sender) setTimer(now instant) {
+	at := s.wakeAt
+	consider := func(next instant) {
+		if next > now {
+			at = min(at, next)
+		}
+	}
+	if s.wantsLook() {
+		consider(s.view.nextLook)
+	}
+	if s.stats.Buffered > 0 {
+		for _, next := range [...]instant{s.due, s.refillAt, s.sweepAt, s.flow.gate, s.view.patience} {
+			consider(next)
+		}
+		if len(s.retries) > 0 {
+			consider(s.retries[0].at)
+		}
+	}
+	if at == s.wakeAt {
+		return
+	}
+	if s.wakeAt = at; s.timer == nil {
+		s.timer = time.AfterFunc(at-now, s.wake)
+	} else {
+		s.timer.Reset(at - now)
+	}
+}
+
+func (s *Sender) wake() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.wakeAt = never
+	s.pump(s.now())
+}

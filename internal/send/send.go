@@ -1,0 +1,157 @@
+// Package send writes messages to a stream: batched, in order for each key,
+// within each shard's rate and within a memory budget.
+//
+// Messages with the same hash form a lane. Only a lane's head is ever in a
+// shard's queue, waiting for a retry or in a request; the others hang behind
+// it. That alone keeps a key in order, whatever the service does within a request.
+//
+// One mutex guards a Sender, and no goroutine runs while it is idle. Whoever
+// changes its state ends with pump, which starts the requests that are due and
+// sets the one timer.
+package send
+
+import (
+	"context"
+	"errors"
+	"math"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/kinshard/kinshard/internal/backoff"
+	"github.com/kinshard/kinshard/internal/stream"
+)
+
+// The errors that a message may meet, besides the service's and those in Options.
+var (
+	ErrInvalid       = errors.New("kinshard: invalid message")
+	ErrTimeout       = errors.New("kinshard: not stored within DeliveryTimeout")
+	ErrEarlierFailed = errors.New("kinshard: an earlier message with the same key failed")
+	ErrFull          = errors.New("kinshard: the producer's buffer is full")
+)
+
+// Options configure a Sender. The caller fills in every default.
+type Options struct {
+	Client               *stream.Client
+	Aggregate, Unordered bool
+	Linger               time.Duration
+	MaxInFlight          int
+	MaxBufferedBytes     int64
+	DeliveryTimeout      time.Duration // zero: none
+	Backoff              backoff.Policy
+	Observer             Observer
+
+	ErrClosed, ErrStreamNotFound error
+}
+
+// An Observer hears what a Sender does. It is called with the Sender's lock
+// held, so it must not block or run a user's code.
+type Observer interface {
+	Stored(messages, bytes int)
+	Failed(messages, bytes int, cause error)
+	// Attempt hears a failure that will be retried, and nil once that trouble is over.
+	Attempt(operation, shardID string, err error)
+	// Abandoned hears that a trouble has ended because nothing is left to retry.
+	Abandoned(shardID string)
+	Warn(error)
+}
+
+// Message is what a user sends.
+type Message struct {
+	Data         []byte
+	Key, HashKey string
+}
+
+// Result is what became of a Message.
+type Result struct {
+	ShardID, Sequence     string
+	SubSequence, Attempts int
+	Err                   error
+	MaybeStored           bool
+}
+
+// A Callback receives the Result of a message given to Send.
+type Callback interface{ Done(Result) }
+
+// Stats counts messages, except where a name says otherwise.
+type Stats struct {
+	Accepted, Stored, Failed, Retried, Throttled int64
+	Requests, StoredBytes                        int64
+	Buffered                                     int
+	BufferedBytes                                int64
+}
+
+// An instant is a time on the Sender's monotonic clock.
+type instant = time.Duration
+
+const never instant = math.MaxInt64
+
+// Sender is safe for concurrent use.
+type Sender struct {
+	opts  Options
+	began time.Time
+	room  *semaphore.Weighted
+
+	calls, admission       context.Context
+	endCalls, endAdmission context.CancelFunc
+	looking                sync.WaitGroup
+
+	mu      sync.Mutex
+	closed  bool
+	aborted error // set when Close gives up
+	stats   Stats
+	lanes   map[stream.Hash]*message // each lane's last message
+	schedule
+	flow    flow
+	view    view
+	results results
+
+	troubled  map[string]instant // the latest failure for each shard; "" stands for whole calls
+	lastCause error              // of the latest failure, while there is trouble
+	warned    [warnings]bool
+}
+
+// New returns a Sender. It makes no call until the first message.
+func New(opts Options) *Sender {
+	s := &Sender{
+		opts:     opts,
+		began:    time.Now(),
+		room:     semaphore.NewWeighted(opts.MaxBufferedBytes),
+		lanes:    map[stream.Hash]*message{},
+		schedule: schedule{due: never, wakeAt: never, refillAt: never},
+		flow:     newFlow(opts),
+		view:     view{changed: make(chan struct{})},
+		troubled: map[string]instant{},
+	}
+	s.calls, s.endCalls = context.WithCancel(context.Background())
+	s.admission, s.endAdmission = context.WithCancel(context.Background())
+	return s
+}
+
+// Stats returns the totals so far.
+func (s *Sender) Stats() Stats {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.stats
+}
+
+func (s *Sender) now() instant { return time.Since(s.began) }
+
+// A warning is given once in a Sender's life.
+type warning int
+
+const (
+	warnBlind warning = iota
+	warnAuto
+	warnHotKey
+	warnSlowCallbacks
+	warnings
+)
+
+func (s *Sender) warn(kind warning, cause error) {
+	if !s.warned[kind] {
+		s.warned[kind] = true
+		s.opts.Observer.Warn(cause)
+	}
+}

@@ -1,0 +1,258 @@
+package send
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/kinshard/kinshard/internal/stream"
+)
+
+const (
+	putRecords = "PutRecords"
+	// calmAfter is how long a busy shard must go without a failure for its trouble to end.
+	calmAfter = 10 * time.Second
+	// A key is the bottleneck when it has been busy for this many round trips, and has as many messages waiting.
+	hotKeyStreak = 64
+)
+
+// settle applies the outcome of a request.
+func (s *Sender) settle(r *request) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.investigate(r)
+
+	now := s.now()
+	before := s.stats
+	var throttled int
+	for i := range r.entries {
+		if refused := r.refusalOf(i); refused != nil {
+			s.refuse(r, &r.entries[i], refused, now)
+			if refused.class == stream.Throttled {
+				throttled++
+			}
+		} else {
+			s.acknowledge(r, i, now)
+		}
+	}
+	if r.failed != nil && r.failed.final != nil && r.failed.class != stream.Invalid {
+		s.failWaiting(func(*message) error { return r.failed.final })
+	}
+
+	stored := int(s.stats.Stored - before.Stored)
+	s.adjustFlow(r, now, stored > 0, throttled)
+	if stored > 0 {
+		s.opts.Observer.Stored(stored, int(s.stats.StoredBytes-before.StoredBytes))
+		calm := now - calmAfter
+		if s.stats.Buffered == 0 {
+			calm = never
+		}
+		s.endTroubles(calm, func(shardID string) { s.opts.Observer.Attempt(putRecords, shardID, nil) })
+	}
+	s.pump(now)
+}
+
+// investigate looks at the stream where the reply alone does not say what to
+// do. It may let go of the lock.
+func (s *Sender) investigate(r *request) {
+	if r.failed != nil {
+		if r.failed.class == stream.NotFound {
+			s.awaitLook(s.calls, r.sent-lookSpacing)
+		}
+		s.judge(r, r.failed)
+		return
+	}
+	var unlisted bool
+	for i := range r.entries {
+		e, landed := &r.entries[i], r.results[i].ShardID
+		if landed == "" || e.shard == nil || landed == e.shard.shardID || s.view.shards == nil {
+			continue
+		}
+		if s.view.shards.predict(r.hashOf(e, r.messages[e.from])).shardID != landed {
+			s.surprised(strings.Clone(landed))
+			unlisted = unlisted || e.to-e.from > 1 && !s.view.lists(landed)
+		}
+	}
+	if unlisted {
+		// The new shard may well cover the aggregate, and then nothing need be sent twice.
+		s.awaitLook(s.calls, s.now()+1)
+	}
+	for _, refused := range r.refusals {
+		s.judge(r, refused)
+	}
+}
+
+func (r *request) hashOf(e *entry, m *message) stream.Hash {
+	if m.keyless() {
+		return e.drawnHash()
+	}
+	return m.hash
+}
+
+// judge decides whether a refusal is final.
+func (s *Sender) judge(r *request, refused *refusal) {
+	switch refused.class {
+	case stream.NotFound:
+		if !s.view.comingUp(r.sent) {
+			refused.final = fmt.Errorf("%w: %s: %w", s.opts.ErrStreamNotFound, s.opts.Client, refused.err)
+		}
+	case stream.Denied:
+		// Once it has worked, a denial is an outage that an operator can end.
+		if s.stats.Stored == 0 {
+			refused.final = fmt.Errorf("kinshard: not allowed to write to %s: %w", s.opts.Client, refused.err)
+		}
+	case stream.Invalid:
+		if r.failed == nil || len(r.messages) == 1 {
+			refused.final = fmt.Errorf("%w: %w", ErrInvalid, refused.err)
+		}
+	default:
+	}
+}
+
+// acknowledge finishes the messages of a stored entry and frees their lanes.
+func (s *Sender) acknowledge(r *request, i int, now instant) {
+	e, result := &r.entries[i], Result{ShardID: r.results[i].ShardID, Sequence: r.results[i].Sequence}
+	messages := r.messages[e.from:e.to]
+	if len(messages) > 1 && !s.wellPlaced(r, e, result.ShardID) {
+		// The KCL drops an aggregate whole if its shard does not own every key in it.
+		var heads fifo
+		r.dissolve(e, true, heads.pushFront)
+		heads.drain(func(m *message) { s.resume(m, now, true) })
+		return
+	}
+	for j, m := range messages {
+		s.stats.Stored++
+		s.stats.StoredBytes += int64(len(m.data()))
+		behind := m.behind
+		switch {
+		case behind == nil:
+			if m.laned {
+				delete(s.lanes, m.hash)
+			}
+		case j+1 < len(messages) && behind == messages[j+1]:
+			behind = nil
+		default:
+			s.watchLane(m)
+		}
+		result.SubSequence = j
+		s.finish(m, result)
+		if behind != nil {
+			s.resume(behind, now, false)
+		}
+	}
+}
+
+func (s *Sender) wellPlaced(r *request, e *entry, shardID string) bool {
+	if shardID == e.shard.shardID {
+		return true
+	}
+	for _, m := range r.messages[e.from:e.to] {
+		if !s.view.covers(shardID, r.hashOf(e, m)) {
+			return false
+		}
+	}
+	return true
+}
+
+// watchLane warns when one key holds the producer back.
+func (s *Sender) watchLane(m *message) {
+	if s.aggregating() || s.view.auto || s.warned[warnHotKey] {
+		return
+	}
+	if m.behind.streak = (m.streak + 1) % hotKeyStreak; m.behind.streak > 0 {
+		return
+	}
+	for range hotKeyStreak {
+		if m = m.behind; m == nil {
+			return
+		}
+	}
+	s.warn(warnHotKey, errors.New("messages are queueing behind one key, which moves one message per round trip to stay in order: set Aggregate or Unordered, or use more keys"))
+}
+
+// dissolve turns an entry back into lanes, and visits their heads.
+func (r *request) dissolve(e *entry, maybeStored bool, visit func(head *message)) {
+	messages := r.messages[e.from:e.to]
+	var heads fifo
+	for _, m := range messages {
+		if m.maybeStored = m.maybeStored || maybeStored; m.leads {
+			heads.push(m)
+		}
+	}
+	heads.drain(visit)
+}
+
+// refuse retries or fails the messages of an entry that was not acknowledged.
+func (s *Sender) refuse(r *request, e *entry, refused *refusal, now instant) {
+	if refused.class == stream.Throttled {
+		s.stats.Throttled += int64(e.to - e.from)
+	}
+	var shardID string
+	if e.shard != nil && r.failed == nil {
+		shardID = e.shard.shardID
+		e.shard.bucket.penalize(now, refusalPenalty, refusalPenalty*e.size)
+	}
+	s.lastCause = refused.err
+	r.dissolve(e, refused.maybeStored, func(m *message) {
+		verdict := refused.verdicts[m.attempts]
+		switch cause := s.expiry(m, now); {
+		case refused.final != nil:
+			s.fail(m, refused.final)
+		case cause != nil:
+			s.fail(m, cause)
+		case refused.class == stream.Invalid:
+			// The service does not say which message it objects to.
+			m.alone = true
+			s.resume(m, now, true)
+		case !verdict.retry:
+			s.fail(m, refused.err)
+		default:
+			s.noteTrouble(shardID, refused.err, now)
+			if verdict.wait <= 0 {
+				s.resume(m, now, true)
+			} else {
+				s.retryAt(now+min(verdict.wait, never-now), m)
+			}
+		}
+	})
+}
+
+// adjustFlow paces whole calls. Refused entries count here only when no shard's bucket took the blame.
+func (s *Sender) adjustFlow(r *request, now instant, stored bool, throttled int) {
+	s.flow.returned(r)
+	if stored {
+		s.flow.reopen()
+	}
+	mapped := s.view.shards != nil
+	switch {
+	case r.failed != nil && r.failed.class == stream.Invalid:
+	case mapped && r.failed != nil:
+		s.flow.setback(r, now, 0, true)
+	case !mapped && (throttled > 0 || !stored):
+		s.flow.setback(r, now, throttled, !stored)
+	case now >= s.view.patience:
+		s.flow.widen(r, mapped)
+	}
+}
+
+// noteTrouble tells the Observer once for all the entries that one reply refused.
+func (s *Sender) noteTrouble(shardID string, cause error, now instant) {
+	if last, known := s.troubled[shardID]; !known || last != now {
+		s.troubled[shardID] = now
+		s.opts.Observer.Attempt(putRecords, shardID, cause)
+	}
+}
+
+// endTroubles ends those whose last failure came before calm.
+func (s *Sender) endTroubles(calm instant, tell func(shardID string)) {
+	for shardID, last := range s.troubled {
+		if last < calm {
+			delete(s.troubled, shardID)
+			tell(shardID)
+		}
+	}
+	if len(s.troubled) == 0 {
+		s.lastCause = nil
+	}
+}

@@ -1,0 +1,178 @@
+package send
+
+import (
+	"crypto/md5"
+	"encoding/binary"
+	"encoding/hex"
+	"math"
+	"math/rand/v2"
+
+	"github.com/kinshard/kinshard/internal/kpl"
+	"github.com/kinshard/kinshard/internal/stream"
+)
+
+const (
+	maxEntries = 500
+	// fullRequestBytes is well under the service's limit: a larger request saves
+	// no CPU, and takes longer to send and to repeat.
+	fullRequestBytes = 1 << 20
+	// An aggregate takes no new lane past aggregateBytes. A lane already in it
+	// may go on to laneBytes, or one key could not fill a shard over a slow link.
+	aggregateBytes, laneBytes = 50 << 10, 256 << 10
+	// maxDraws is how many random keys may hit shards with no rate left before the keyless rest.
+	maxDraws = 16
+)
+
+// entry is one Kinesis record of a request.
+type entry struct {
+	from, to int    // its messages, in the request's
+	shard    *queue // the predicted shard, if any
+	size     int
+	drawn    [len(blankKey)]byte // the key of its keyless messages
+}
+
+// stop says why a queue gave no more to a request.
+type stop int
+
+const (
+	emptied stop = iota
+	outOfRate
+	outOfRoom
+	mustGoAlone
+)
+
+// take builds a request from the active queues in turn, or returns nil if none has rate left.
+func (s *Sender) take(now instant) *request {
+	r := requests.Get().(*request)
+	for why := emptied; len(s.active) > 0 && why <= outOfRate; {
+		switch why = s.takeFrom(s.active[0], r, now); why {
+		case emptied:
+			s.deactivate()
+		case outOfRate:
+			q := s.deactivate()
+			q.state, s.resting = resting, append(s.resting, q)
+			s.refillAt = min(s.refillAt, now+refillEvery)
+		case outOfRoom:
+			s.activate(s.deactivate())
+		case mustGoAlone: // it keeps its turn, and begins the next request
+		}
+	}
+	if len(r.entries) == 0 {
+		requests.Put(r)
+		return nil
+	}
+	return r
+}
+
+func (s *Sender) takeFrom(q *queue, r *request, now instant) stop {
+	for q.first != nil {
+		if len(r.entries) > 0 {
+			if len(r.entries) == maxEntries || r.size >= fullRequestBytes || r.messages[0].alone || !s.flow.admits(r.load) {
+				return outOfRoom
+			}
+			if q.first.alone {
+				return mustGoAlone
+			}
+		}
+		e := entry{from: len(r.messages), size: q.first.recordSize()}
+		spare, ok := s.place(&e, q, now)
+		if !ok {
+			return outOfRate
+		}
+		head := s.pop(q, r)
+		if s.aggregating() && !head.alone {
+			s.aggregate(&e, q, r, spare)
+		}
+		if e.shard != nil {
+			e.shard.bucket.charge(now, 1, e.size)
+		} else {
+			s.view.unplanned.add(now, e.size)
+		}
+		e.to = len(r.messages)
+		r.entries = append(r.entries, e)
+		r.size += e.size
+		r.load.weight += max(e.size, minEntryWeight)
+		r.load.memory += e.size + entryMemory
+	}
+	return emptied
+}
+
+// place finds the shard for the first message of q, and how many bytes it has to spare.
+func (s *Sender) place(e *entry, q *queue, now instant) (spare int, ok bool) {
+	if q != &s.loose {
+		e.shard, spare = q, q.bucket.spare(now)
+		return spare, spare >= min(e.size, burstBytes)
+	}
+	for range maxDraws {
+		var random [len(blankKey) / 2]byte
+		binary.LittleEndian.PutUint32(random[:], rand.Uint32())
+		hex.Encode(e.drawn[:], random[:])
+		if s.view.shards == nil {
+			return math.MaxInt, true
+		}
+		if spare, ok = s.place(e, s.view.shards.predict(e.drawnHash()), now); ok {
+			return spare, true
+		}
+	}
+	return 0, false
+}
+
+func (e *entry) drawnHash() stream.Hash { return md5.Sum(e.drawn[:]) }
+
+// pop moves the first head of an active queue into the request.
+func (s *Sender) pop(q *queue, r *request) *message {
+	m := q.pop()
+	s.ready--
+	s.readyBytes -= len(m.buf)
+	s.board(m, r, true)
+	return m
+}
+
+func (s *Sender) board(m *message, r *request, leads bool) {
+	if m.attempts++; m.attempts > 1 {
+		s.stats.Retried++
+	}
+	m.leads = leads
+	r.messages = append(r.messages, m)
+}
+
+// aggregate adds to an entry's first message the rest of its lane, and then other lanes of its queue.
+func (s *Sender) aggregate(e *entry, q *queue, r *request, spare int) {
+	last := r.messages[e.from]
+	if last.behind == nil && q.first == nil {
+		return
+	}
+	var layout kpl.Layout
+	add := func(m *message) {
+		key := blankKey
+		if !m.keyless() {
+			key = m.key()
+		}
+		layout.Add(key, m.hashKey(), len(m.data()))
+	}
+	add(last)
+	outerKey := int(last.keyEnd)
+	if last.keyless() {
+		outerKey = len(blankKey)
+	}
+	for {
+		next, limit := last.behind, laneBytes
+		if next == nil {
+			next, limit = q.first, aggregateBytes
+		}
+		if next == nil || next.alone {
+			return
+		}
+		add(next)
+		size := outerKey + layout.Size()
+		if size > min(limit, spare) {
+			return
+		}
+		if next == last.behind {
+			s.board(next, r, false)
+		} else {
+			s.pop(q, r)
+		}
+		e.size, last = size, next
+	}
+}

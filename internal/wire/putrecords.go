@@ -1,0 +1,185 @@
+package wire
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+	"slices"
+
+	"github.com/aws/aws-sdk-go-v2/service/kinesis"
+	"github.com/aws/aws-sdk-go-v2/service/kinesis/types"
+	"github.com/aws/smithy-go"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
+	"github.com/segmentio/asm/base64"
+)
+
+const (
+	// maxPutReply is far above 500 results with long error messages.
+	maxPutReply = 4 << 20
+	// entryFraming is the JSON around an entry's data and keys.
+	entryFraming = len(`{"Data":"","PartitionKey":"","ExplicitHashKey":""},`)
+	// requestFraming is the JSON around the entries, with the longest stream ARN.
+	requestFraming = 512
+)
+
+// PutResult is the outcome of one entry: either ShardID and Sequence are set,
+// or ErrorCode is.
+type PutResult struct {
+	ShardID, Sequence       string
+	ErrorCode, ErrorMessage string
+}
+
+// PutRequest encodes one PutRecords call at a time, and keeps its buffers for the next.
+type PutRequest struct {
+	body    []byte
+	entries int
+
+	reply   scanner
+	text    []byte // every string of the reply, so that they take one allocation
+	drafts  []resultDraft
+	results []PutResult
+}
+
+type resultDraft struct{ shardID, sequence, code, message span }
+
+// Begin empties the request, and makes room for entries whose data and keys total size bytes.
+func (r *PutRequest) Begin(entries, size int) {
+	r.body = slices.Grow(r.body[:0], base64.StdEncoding.EncodedLen(size)+entries*(entryFraming+4)+requestFraming)
+	r.body, r.entries = append(r.body, `{"Records":[`...), 0
+}
+
+// Add appends an entry. The keys must be valid UTF-8, and an empty hashKey is left out.
+func (r *PutRequest) Add(key, hashKey string, data []byte) {
+	body := r.body
+	if r.entries++; r.entries > 1 {
+		body = append(body, ',')
+	}
+	body = append(body, `{"Data":"`...)
+	start, length := len(body), base64.StdEncoding.EncodedLen(len(data))
+	body = slices.Grow(body, length)[:start+length]
+	base64.StdEncoding.Encode(body[start:], data)
+	body = appendQuoted(append(body, `","PartitionKey":`...), key)
+	if hashKey != "" {
+		body = appendQuoted(append(body, `,"ExplicitHashKey":`...), hashKey)
+	}
+	r.body = append(body, '}')
+}
+
+// Do makes the call, once, for the stream with the given name or else ARN. It
+// returns a result for each entry, in a slice that is valid until the next Begin.
+func (r *PutRequest) Do(ctx context.Context, api *kinesis.Client, name, arn *string) ([]PutResult, error) {
+	if name != nil {
+		r.body = appendQuoted(append(r.body, `],"StreamName":`...), *name)
+	} else {
+		r.body = appendQuoted(append(r.body, `],"StreamARN":`...), *arn)
+	}
+	r.body = append(r.body, '}')
+
+	// The SDK picks the endpoint from this input, and checks that it has a list of records.
+	in := &kinesis.PutRecordsInput{StreamName: name, StreamARN: arn, Records: []types.PutRecordsRequestEntry{}}
+	giving := func(o *kinesis.Options) { o.Protocol = &bodyGiver{o.Protocol, r.body} }
+	_, err := api.PutRecords(ctx, in, giving, takingBody(func(body io.ReadCloser, _ int64) error {
+		defer body.Close()
+		return r.decode(body)
+	}))
+	if err != nil {
+		return nil, err
+	}
+	return r.results, nil
+}
+
+// bodyGiver has the SDK set up a request, and then replaces its body.
+type bodyGiver struct {
+	smithyhttp.ClientProtocol
+	body []byte
+}
+
+func (p *bodyGiver) SerializeRequest(ctx context.Context, schema *smithy.OperationSchema, in smithy.Serializable, request *smithyhttp.Request) error {
+	if err := p.ClientProtocol.SerializeRequest(ctx, schema, in, request); err != nil {
+		return err
+	}
+	replaced, err := request.SetStream(bytes.NewReader(p.body))
+	if err != nil {
+		return err
+	}
+	*request = *replaced
+	return nil
+}
+
+func appendQuoted(out []byte, text string) []byte {
+	out = append(out, '"')
+	plain := 0
+	for i := range len(text) {
+		if c := text[i]; c < ' ' || c == '"' || c == '\\' {
+			const hex = "0123456789abcdef"
+			out = append(append(out, text[plain:i]...), '\\', 'u', '0', '0', hex[c>>4], hex[c&15])
+			plain = i + 1
+		}
+	}
+	return append(append(out, text[plain:]...), '"')
+}
+
+// decode fails unless the reply says plainly what became of every entry.
+func (r *PutRequest) decode(body io.Reader) error {
+	s := &r.reply
+	s.reset(io.LimitReader(body, maxPutReply))
+	defer s.reset(nil)
+	r.text, r.drafts = r.text[:0], r.drafts[:0]
+	for more := s.open('{', '}'); more; more = s.more('}') {
+		isList := string(s.text()) == "Records"
+		if s.expect(':'); !isList {
+			s.skip(maxDepth)
+			continue
+		}
+		for more := s.open('[', ']'); more; more = s.more(']') {
+			if len(r.drafts) == r.entries {
+				s.fail("more results than entries")
+			}
+			r.drafts = append(r.drafts, r.result())
+		}
+	}
+	if s.end(); s.err != nil {
+		return s.err
+	}
+	if len(r.drafts) != r.entries {
+		return fmt.Errorf("the reply has %d results for %d entries", len(r.drafts), r.entries)
+	}
+	text := string(r.text)
+	of := func(s span) string { return text[s.from:s.to] }
+	r.results = r.results[:0]
+	for _, d := range r.drafts {
+		r.results = append(r.results, PutResult{of(d.shardID), of(d.sequence), of(d.code), of(d.message)})
+	}
+	return nil
+}
+
+func (r *PutRequest) result() (d resultDraft) {
+	s := &r.reply
+	for more := s.open('{', '}'); more; more = s.more('}') {
+		var into *span
+		switch string(s.text()) {
+		case "SequenceNumber":
+			into = &d.sequence
+		case "ShardId":
+			into = &d.shardID
+		case "ErrorCode":
+			into = &d.code
+		case "ErrorMessage":
+			into = &d.message
+		}
+		if s.expect(':'); into == nil {
+			s.skip(maxDepth)
+		} else if !s.null() {
+			from := len(r.text)
+			r.text = append(r.text, s.text()...)
+			*into = span{from: int32(from), to: int32(len(r.text))}
+		}
+	}
+	if d.code.len() > 0 {
+		d.shardID, d.sequence = span{}, span{}
+	} else if d.shardID.len() == 0 || d.sequence.len() == 0 {
+		s.fail("a result with neither an error nor a shard and a sequence number")
+	}
+	return d
+}

@@ -1,0 +1,164 @@
+package kinshard
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+
+	"github.com/kinshard/kinshard/internal/backoff"
+	"github.com/kinshard/kinshard/internal/send"
+	"github.com/kinshard/kinshard/internal/stream"
+)
+
+var (
+	// ErrInvalidMessage refuses one message for its size or its keys.
+	ErrInvalidMessage = send.ErrInvalid
+	// ErrDeliveryTimeout fails a message that outlived [ProducerConfig.DeliveryTimeout].
+	ErrDeliveryTimeout = send.ErrTimeout
+	// ErrEarlierMessageFailed fails a message that was queued behind a failed one
+	// with the same key. The error also wraps the cause of that failure.
+	ErrEarlierMessageFailed = send.ErrEarlierFailed
+)
+
+// Message is one record to write.
+type Message struct {
+	Data []byte
+	// Key is the partition key, of up to 256 characters. Messages with the same
+	// Key are stored in order. Those with no key are spread over the shards.
+	Key string
+	// HashKey, a decimal number below 2^128, picks the shard and sets the order in
+	// place of Key. If Key is empty, readers see HashKey as the key.
+	HashKey string
+}
+
+// Result is what became of a [Message].
+type Result struct {
+	// ShardID and Sequence locate the stored record.
+	ShardID, Sequence string
+	// SubSequence is the message's place in an aggregated record.
+	SubSequence int
+	// Attempts counts the requests that carried the message. After more than one,
+	// the stream may hold it more than once.
+	Attempts int
+	// Err is nil if the message was stored.
+	Err error
+	// MaybeStored is set with Err when the stream may hold the message all the same.
+	MaybeStored bool
+}
+
+// Producer writes to one stream. It batches messages, retries them, keeps each
+// key in order and stays within each shard's rate. It is safe for concurrent use.
+type Producer struct {
+	client   *stream.Client
+	sender   *send.Sender
+	log      *producerLog
+	events   *emitter
+	troubles *troubles
+
+	dropped atomic.Int64
+	closing atomic.Bool
+	// unfinished holds the writers that have part of a line, as *lineWriter keys.
+	unfinished sync.Map
+}
+
+// NewProducer checks cfg and returns a producer, which the caller must close.
+// It makes no call to Kinesis.
+func NewProducer(cfg ProducerConfig) (*Producer, error) {
+	if err := cfg.check(); err != nil {
+		return nil, fmt.Errorf("kinshard: %w", err)
+	}
+	p := &Producer{log: newProducerLog(cfg.Logger, cfg.Stream)}
+	p.events = newEmitter(p.log.logger(), cfg.OnEvent)
+	p.troubles = newTroubles(p.events)
+
+	timeout := cmp.Or(cfg.RequestTimeout, min(cfg.DeliveryTimeout, stream.DefaultTimeout))
+	var err error
+	if p.client, err = stream.New(stream.Config{Stream: cfg.Stream, API: cfg.Client, Timeout: timeout, Observe: p.events.call}); err != nil {
+		return nil, fmt.Errorf("kinshard: %w", err)
+	}
+	if cfg.Backoff == nil {
+		cfg.Backoff = backoff.Forever(firstResend, longestResend)
+	}
+	p.sender = send.New(send.Options{
+		Client:            p.client,
+		Aggregate:         cfg.Aggregate,
+		Unordered:         cfg.Unordered,
+		Linger:            cmp.Or(cfg.Linger, defaultLinger),
+		MaxInFlight:       cmp.Or(cfg.MaxInFlight, defaultMaxInFlight),
+		MaxBufferedBytes:  cmp.Or(cfg.MaxBufferedBytes, defaultProducerBuffer),
+		DeliveryTimeout:   cfg.DeliveryTimeout,
+		Backoff:           cfg.Backoff,
+		Observer:          producerObserver{p.events, p.troubles},
+		ErrClosed:         ErrClosed,
+		ErrStreamNotFound: ErrStreamNotFound,
+	})
+	return p, nil
+}
+
+// Put writes any number of messages and waits for them. It returns their
+// results in the same order, and an error if any failed.
+//
+// If ctx ends first, the messages already accepted are still sent: their
+// results have the context's error and MaybeStored. Put keeps no reference to msgs.
+func (p *Producer) Put(ctx context.Context, msgs ...Message) ([]Result, error) {
+	results := make([]Result, len(msgs))
+	accepted, err := p.sender.Put(ctx, len(msgs),
+		func(i int) send.Message { return send.Message(msgs[i]) },
+		func(i int, result send.Result) { results[i] = Result(result) })
+
+	var failed, first int
+	for i := range results {
+		result := &results[i]
+		if result.Err == nil && result.Sequence == "" {
+			*result = Result{Err: err, MaybeStored: i < accepted}
+		}
+		if result.Err != nil {
+			if failed++; failed == 1 {
+				first = i
+			}
+		}
+	}
+	if failed == 0 {
+		return results, nil
+	}
+	summary := fmt.Errorf("kinshard: %d of %d messages failed, the first (index %d) with: %w", failed, len(msgs), first, results[first].Err)
+	if err == nil || errors.Is(summary, err) {
+		return results, summary
+	}
+	return results, errors.Join(summary, err)
+}
+
+// Send copies m into the buffer and returns, waiting on ctx only while the
+// buffer is full. If it returns an error, m was not accepted and done is not called.
+//
+// Otherwise done, which may be nil, is called once with the result. Callbacks
+// run one at a time, in order for each key. One may call Send or Put, but not
+// Flush or Close, which wait for it.
+func (p *Producer) Send(ctx context.Context, m Message, done func(Result)) error {
+	if done == nil {
+		return p.sender.Send(ctx, send.Message(m), nil)
+	}
+	return p.sender.Send(ctx, send.Message(m), sendCallback(done))
+}
+
+type sendCallback func(Result)
+
+func (done sendCallback) Done(result send.Result) { done(Result(result)) }
+
+// Flush waits until every message accepted before the call has its result and
+// its callback has returned. Once a message from Send or a Writer has failed
+// for good, Flush returns an error from then on.
+func (p *Producer) Flush(ctx context.Context) error { return p.sender.Flush(ctx) }
+
+// Close refuses further messages with [ErrClosed], flushes, and releases the
+// producer's connections. If ctx ends first, the messages that are left fail
+// with ErrClosed. It may be called again.
+func (p *Producer) Close(ctx context.Context) error {
+	err := errors.Join(p.finishLines(ctx), p.sender.Close(ctx))
+	p.client.Close()
+	p.events.flush()
+	return err
+}

@@ -1,0 +1,45 @@
+package kinshard
+
+// ProducerStats is a snapshot of a [Producer]. Totals count from its creation.
+type ProducerStats struct {
+	// Accepted is Stored + Failed + Buffered. A refused message is not accepted.
+	Accepted, Stored, Failed int64
+	// Retried counts each further attempt at a message, and Throttled each attempt
+	// that Kinesis throttled.
+	Retried, Throttled int64
+	// Dropped counts the lines that a Writer left out, for their length or under DropWhenFull.
+	Dropped int64
+	// Requests counts PutRecords calls.
+	Requests int64
+	// StoredBytes is the data of the stored messages.
+	StoredBytes int64
+
+	// Buffered is the messages that have no result yet, and BufferedBytes is
+	// their share of MaxBufferedBytes.
+	Buffered      int
+	BufferedBytes int64
+
+	// Trouble is what is failing and being retried now, oldest first.
+	Trouble []Trouble
+	// DroppedEvents counts the events that the logger and OnEvent were too slow for.
+	DroppedEvents int64
+}
+
+// Stats returns the producer's totals and its state now.
+func (p *Producer) Stats() ProducerStats {
+	s := p.sender.Stats()
+	return ProducerStats{
+		Accepted:      s.Accepted,
+		Stored:        s.Stored,
+		Failed:        s.Failed,
+		Retried:       s.Retried,
+		Throttled:     s.Throttled,
+		Dropped:       p.dropped.Load(),
+		Requests:      s.Requests,
+		StoredBytes:   s.StoredBytes,
+		Buffered:      s.Buffered,
+		BufferedBytes: s.BufferedBytes,
+		Trouble:       p.troubles.list(),
+		DroppedEvents: p.events.dropped.Load(),
+	}
+}
