@@ -2,6 +2,7 @@ package plan
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 )
 
@@ -15,11 +16,11 @@ const (
 	// minLoad is the traffic on the busiest worker below which nothing is worth a move.
 	minLoad = 1 << 10
 	// minGain is the share of its load that the busiest worker must shed.
-	minGain = 0.08
+	minGain = 0.1
 	// closeEnough ends the search this far above the lowest conceivable peak.
 	closeEnough = 1.02
-	// alike is how far from the mean shards may be and still count as even.
-	alike = 0.1
+	// alike is the standard deviation, beyond noise, of shards that count as even.
+	alike = 0.04
 )
 
 // weights are shards' shares of the traffic, which a rise or fall of the whole
@@ -37,7 +38,7 @@ func (g *Group) Level(loads map[Shard]Load) {
 	if mean == nil || peak(seats, mean)*total < minLoad {
 		return
 	}
-	if mean.even() {
+	if even(samples, mean) {
 		for id, m := range g.Members {
 			m.Bias = 0
 			g.Members[id] = m
@@ -49,7 +50,11 @@ func (g *Group) Level(loads map[Shard]Load) {
 	// A plan always looks good on the sample it was made from. Noise is told from
 	// skew by whether it also pays on the later ones.
 	trial := spread(seats, samples[0])
-	needed := max(minGain, wobble(seats, samples)/peak(seats, mean))
+	noise := wobble(seats, samples) / peak(seats, mean)
+	needed := max(minGain, noise)
+	if slices.ContainsFunc(seats, func(s *seat) bool { return g.Members[s.id].Bias != 0 }) {
+		needed = minGain + noise // once levelled, a group takes more persuading
+	}
 	for _, sample := range samples {
 		if peak(trial, sample) > (1-needed)*peak(seats, sample) {
 			return
@@ -57,13 +62,13 @@ func (g *Group) Level(loads map[Shard]Load) {
 	}
 
 	seats = spread(seats, mean)
-	even := len(mean) / len(seats)
+	fair := len(mean) / len(seats)
 	for _, s := range seats {
 		g.give(s.id, s.shards...)
 		// The bias makes these counts the ones that Balance keeps.
 		m := g.Members[s.id]
 		avoiding := s.bias - m.Bias
-		m.Bias = even - s.held() - avoiding
+		m.Bias = fair - s.held() - avoiding
 		g.Members[s.id] = m
 	}
 }
@@ -97,13 +102,22 @@ func weigh(seats []*seat, loads map[Shard]Load) (samples [Samples]weights, mean 
 	return samples, mean, total
 }
 
-func (w weights) even() bool {
-	for _, weight := range w {
-		if relative := weight * float64(len(w)); relative < 1-alike || relative > 1+alike {
-			return false
+// even reports whether the shards differ from each other by little more than each
+// differs from itself between samples.
+func even(samples [Samples]weights, mean weights) bool {
+	n := float64(len(mean))
+	var between, within float64
+	for _, shard := range slices.Sorted(maps.Keys(mean)) {
+		relative := mean[shard] * n
+		if relative > 2 {
+			return false // its own variation could hide any skew
+		}
+		between += (relative - 1) * (relative - 1) / n
+		for _, sample := range samples {
+			within += (sample[shard]*n - relative) * (sample[shard]*n - relative) / (n * (Samples - 1))
 		}
 	}
-	return true
+	return between <= alike*alike+1.5*within/Samples
 }
 
 func (w weights) on(s *seat) (sum float64) {
