@@ -3,6 +3,7 @@ package kinshard
 import (
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/kinshard/kinshard/internal/lease"
 	"github.com/kinshard/kinshard/internal/seq"
@@ -68,7 +69,10 @@ func (r *ShardReader) CommitVia(w store.Writer, through Record) error {
 		}
 	}()
 
-	switch err := r.lease.CommitVia(r.ctx, w, position); {
+	began := time.Now()
+	err = r.lease.CommitVia(r.ctx, w, position)
+	r.worker.events.emit(Event{Kind: EventCall, Operation: "Commit", ShardID: r.id, Duration: time.Since(began), Err: err})
+	switch {
 	case err == nil:
 		failure = nil
 		r.worker.totals.commits.Add(1)
@@ -111,7 +115,7 @@ func (r *ShardReader) committed(position seq.Position) {
 // once everything is committed, so a last commit after the loop may find it gone;
 // that is no loss unless another reader has the shard.
 func (r *ShardReader) refusal(position seq.Position) error {
-	if r.Reason() != LeaseLost && r.lease.Item().Covers(position) && !r.lease.Superseded(r.worker.life) {
+	if reason := r.Reason(); reason != LeaseLost && reason != Failed && r.lease.Item().Covers(position) && !r.lease.Superseded(r.worker.life) {
 		return nil
 	}
 	return ErrLeaseLost

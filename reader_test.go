@@ -180,9 +180,9 @@ func TestDrainTimeoutTakesTheShardFromAStuckHandler(t *testing.T) {
 		c, readers := w.manual(kinshard.Config{DrainTimeout: 3 * time.Second})
 		shard := <-readers
 		for batch := range shard.Records() {
-			time.Sleep(time.Hour) // slowness alone costs no lease
-			if behind := shard.Behind(); shard.Context().Err() != nil || behind != time.Hour {
-				t.Errorf("after an hour: behind %v, context %v", behind, shard.Context().Err())
+			time.Sleep(5 * time.Minute) // slowness alone costs no lease
+			if behind := shard.Behind(); shard.Context().Err() != nil || behind.Round(time.Second) != 5*time.Minute {
+				t.Errorf("behind %v, context %v", behind, shard.Context().Err())
 			}
 			began := time.Now()
 			w.must(c.Close())

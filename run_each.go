@@ -54,7 +54,7 @@ func (c *Consumer) RunEach(ctx context.Context, handle func(context.Context, Rec
 		cfg.Backoff = backoff.Forever(100*time.Millisecond, 10*time.Second)
 	}
 	return c.runShards(ctx, func(shard *ShardReader) error {
-		each := eachRunner{cfg, shard, handle, c.troubles}
+		each := eachRunner{cfg, ctx, shard, handle, c.troubles}
 		for batch := range shard.Records() {
 			if err := each.batch(batch); errors.Is(err, errUnfinished) {
 				return nil
@@ -78,6 +78,7 @@ func (cfg EachConfig) check() error {
 
 type eachRunner struct {
 	EachConfig
+	app      context.Context // as given to RunEach
 	shard    *ShardReader
 	handle   func(context.Context, Record) error
 	troubles *troubles
@@ -121,13 +122,13 @@ func (e eachRunner) record(record Record) error {
 		if err == nil {
 			return e.recovered(failed)
 		}
-		if ctx.Err() != nil || isClosed(e.shard.Draining()) {
+		// A handler that uses the application's context sees a shutdown before the drain.
+		if ctx.Err() != nil || e.app.Err() != nil || isClosed(e.shard.Draining()) {
 			break
 		}
 		e.troubles.note("Handle", record.ShardID, fmt.Errorf("record %s: %w", record.Sequence, err))
 
-		// A handler that uses the application's own context sees a shutdown before the
-		// drain begins. That is no fault of the record.
+		// Nor is any other cancellation the record's fault.
 		wait, retry := 100*time.Millisecond, true
 		if !errors.Is(err, context.Canceled) {
 			attempt++

@@ -84,12 +84,9 @@ func (l *Lease) CommitVia(ctx context.Context, w store.Writer, position seq.Posi
 		}
 		item.Checkpoint = &position
 		l.spoilt = true // stays set if w panics
-		err := l.items.Attempt(ctx, "Commit", l.id, func() (err error) {
-			item.Version, err = write(ctx, w, l.key, &item, item.Version)
-			return err
-		})
+		version, err := write(ctx, w, l.key, &item, item.Version)
 		if err == nil {
-			l.spoilt = false
+			item.Version, l.spoilt = version, false
 			l.item.Store(&item)
 		}
 		return err

@@ -197,7 +197,7 @@ func TestLevelEvensOutSkewAndThenRests(t *testing.T) {
 
 func TestLevelEvensOutNoisySkew(t *testing.T) {
 	var excesses []float64
-	late := 0
+	idle := 0 // groups that moved shards again for no real gain
 	for seed := range uint64(100) {
 		random := rand.New(rand.NewPCG(seed, 6))
 		s, rates := newScript(64, 8), zipf(random, 64, 0.5+0.7*random.Float64())
@@ -209,14 +209,15 @@ func TestLevelEvensOutNoisySkew(t *testing.T) {
 		for range 50 {
 			s.Level(measure(random, rates, 0.2))
 		}
-		if moves(settled, s.Group) > 0 && excess(settled, rates) < 1.1 {
-			late++
+		if moves(settled, s.Group) > 0 && excess(s.Group, rates) > excess(settled, rates)-0.03 {
+			idle++
 		}
 	}
 	slices.Sort(excesses)
-	t.Log(excesses[50], excesses[80], excesses[89], excesses[99], late)
-	if excesses[50] > 1.15 || late > 2 {
-		t.Errorf("median excess %.2f; %d balanced groups moved again", excesses[50], late)
+	t.Logf("excess: median %.2f, 90th percentile %.2f; %d idle moves in 5,000 decisions", excesses[50], excesses[89], idle)
+	// Noise that leans one way in every sample cannot be told from a change.
+	if excesses[89] > 1.15 || idle > 2 {
+		t.Fail()
 	}
 }
 
