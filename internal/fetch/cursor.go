@@ -1,6 +1,7 @@
 package fetch
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -53,6 +54,7 @@ type cursor struct {
 
 	operation  string // under way, or failed last
 	notBefore  time.Time
+	clearBy    time.Time // of the trim horizon, after starting there
 	unverified bool // the transport may have opened a new stream's shard of the same id
 }
 
@@ -73,6 +75,9 @@ func (s *Source) cursor(shardID string, from seq.Position, caughtUp time.Time, v
 	c := &cursor{src: s, shardID: shardID, transport: via, retries: s.retries(shardID), gap: s.opts.Gap}
 	if from.Sequence == "" && from.Time.Before(s.first.Created) {
 		from = seq.Position{} // everything there is
+	}
+	if caughtUp.Before(s.first.Created) {
+		caughtUp = time.Time{}
 	}
 	c.from, c.done, c.known = from, from, later(from.Time, caughtUp)
 	c.undated, c.excused = c.known.IsZero() && from.Sequence != "", c.known.IsZero() && from.Sequence == ""
@@ -141,13 +146,14 @@ func (c *cursor) start() types.StartingPosition {
 
 // advance moves past a page, and drops the records that were delivered before.
 func (c *cursor) advance(got *page) {
-	c.before, c.excused = c.place, false
+	if c.before, c.excused = c.place, false; c.from == (seq.Position{}) && c.clearBy.IsZero() {
+		c.clearBy = got.asked.Add(headStart)
+	}
 	if n := len(got.Records); n > 0 {
 		last := got.Records[n-1]
 		c.from, c.advanced = seq.Position{Sequence: last.Sequence, Whole: true, Time: last.Arrived}, got.asked
-		c.known = later(c.known, last.Arrived)
 		if c.dropDone(got); len(got.Records) > 0 {
-			c.done = c.from
+			c.done, c.known = c.from, cmp.Or(last.Arrived, c.known)
 		}
 	} else if got.Behind >= 0 {
 		reached := c.src.serviceTime(got.asked).Add(-got.Behind)

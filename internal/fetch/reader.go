@@ -75,7 +75,7 @@ func (s *Source) Open(ctx context.Context, shardID string, from seq.Position, ca
 	r := &Reader{
 		src: s, cursor: s.cursor(shardID, from, caughtUp, via),
 		toFetcher: make(signal, 1), toNext: make(signal, 1),
-		account: account{pool: &s.pool}, progress: Progress{Tip: caughtUp}, lastPage: time.Now(),
+		account: account{pool: &s.pool}, lastPage: time.Now(),
 	}
 	r.ctx, r.cancel = context.WithCancel(ctx)
 	r.batcher = newBatcher(&s.opts, r)

@@ -32,7 +32,7 @@ func (s *Source) expired(ctx context.Context, t time.Time) bool {
 // checkRetention reports a position that retention has overtaken. Kinesis does
 // not: it skips the lost records silently, and may serve empty pages for many minutes.
 func (c *cursor) checkRetention(ctx context.Context) error {
-	if !(c.undated && c.known.IsZero()) && c.src.expired(ctx, c.known) {
+	if judged := !c.undated || !c.known.IsZero(); judged && time.Now().After(c.clearBy) && c.src.expired(ctx, c.known) {
 		retention := c.src.info.Load().Retention
 		if !c.excused {
 			c.operation = "ListShards"
@@ -42,9 +42,9 @@ func (c *cursor) checkRetention(ctx context.Context) error {
 			}
 			c.reportGap(shards, fmt.Errorf("the position is at %s, and the stream keeps records for %v", c.known.Format(time.RFC3339), retention))
 		}
-		c.known, c.excused, c.undated = c.src.now().Add(headStart-retention), true, false
 		c.transport.close()
-		c.from = seq.Position{}
+		c.from, c.known = seq.Position{}, c.src.now().Add(-retention)
+		c.excused, c.undated, c.clearBy = true, false, time.Now().Add(headStart)
 	}
 	// An idle shard's last record expires too. Nothing is lost, but it is as bad a place to start.
 	if !c.transport.isOpen() && c.from.Sequence != "" && !c.from.Time.IsZero() &&
