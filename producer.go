@@ -58,8 +58,8 @@ type Producer struct {
 	events   *emitter
 	troubles *troubles
 
-	dropped atomic.Int64
-	closing atomic.Bool
+	dropped         atomic.Int64
+	closing, closed atomic.Bool
 	// unfinished holds the writers that have part of a line, as *lineWriter keys.
 	unfinished sync.Map
 }
@@ -160,5 +160,6 @@ func (p *Producer) Close(ctx context.Context) error {
 	err := errors.Join(p.finishLines(ctx), p.sender.Close(ctx))
 	p.client.Close()
 	p.events.flush()
+	p.closed.Store(true)
 	return err
 }

@@ -34,7 +34,7 @@ func TestOnlyFailedEntriesAreRetriedWhenBackoffSays(t *testing.T) {
 		}})
 		began := time.Now()
 		time.AfterFunc(time.Second/2, func() {
-			if trouble := p.Stats().Trouble; len(trouble) != 1 || trouble[0].Operation != "PutRecords" || trouble[0].ShardID != "shardId-000000000000" {
+			if trouble := p.Stats().Troubles; len(trouble) != 1 || trouble[0].Operation != "PutRecords" || trouble[0].ShardID != "shardId-000000000000" {
 				r.Errorf("trouble = %+v", trouble)
 			}
 		})
@@ -42,7 +42,7 @@ func TestOnlyFailedEntriesAreRetriedWhenBackoffSays(t *testing.T) {
 		if took := time.Since(began); took != 2*time.Second+3*producerRTT || results[3].Attempts != 3 || !slices.Equal(attempts, []int{1, 2}) {
 			r.Errorf("took %v, with the result %+v and Backoff asked about %v", took, results[3], attempts)
 		}
-		if s := p.Stats(); len(r.read(false)) != 10 || s.Retried != 2 || s.Throttled != 2 || len(s.Trouble) != 0 {
+		if s := p.Stats(); len(r.read(false)) != 10 || s.Retried != 2 || s.Throttled != 2 || len(s.Troubles) != 0 {
 			r.Errorf("%d records; stats = %+v", len(r.read(false)), s)
 		}
 		if len(r.eventsOf(kinshard.EventTrouble)) != 2 || len(r.eventsOf(kinshard.EventRecovered)) != 1 {
@@ -181,7 +181,7 @@ func TestDeliveryTimeoutFailsMessagesWhereverTheyWait(t *testing.T) {
 				if took := time.Since(began); !errors.Is(results[1999].Err, kinshard.ErrDeliveryTimeout) || took < time.Second || took > 1100*time.Millisecond && name != "for a reply" || took > 2*time.Second {
 					r.Errorf("waiting %s: %+v after %v", name, results[1999], took)
 				}
-				if trouble := p.Stats().Trouble; len(trouble) > 0 {
+				if trouble := p.Stats().Troubles; len(trouble) > 0 {
 					r.Errorf("waiting %s: %v is left, with nothing to retry", name, trouble)
 				}
 			})
@@ -252,7 +252,7 @@ func TestSustainedRefusalBlocksSendAndBacksOff(t *testing.T) {
 					r.Fatal(err)
 				}
 			}
-			if s := p.Stats(); s.Buffered != accepted || s.BufferedBytes > budget || s.BufferedBytes < budget-250 || s.Requests > c.maxRequests || s.Throttled > 3000 || len(s.Trouble) == 0 {
+			if s := p.Stats(); s.Buffered != accepted || s.BufferedBytes > budget || s.BufferedBytes < budget-250 || s.Requests > c.maxRequests || s.Throttled > 3000 || len(s.Troubles) == 0 {
 				r.Errorf("refusing %s: stats = %+v", name, s)
 			}
 			mend()

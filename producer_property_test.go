@@ -98,7 +98,7 @@ func producerTrial(r *producerRig, seed uint64) {
 	if failedSends > 0 && closeErr == nil || failedSends == 0 && closeErr != nil && !errors.Is(closeErr, context.DeadlineExceeded) {
 		r.Errorf("Close = %v after %d failed sends", closeErr, failedSends)
 	}
-	if s := p.Stats(); s.Accepted != int64(len(fates)) || s.Failed != failed || s.Stored != s.Accepted-failed || s.Buffered != 0 || s.BufferedBytes != 0 {
+	if s := p.Stats(); s.Accepted != int64(len(fates)) || s.Failed != failed || s.Stored != s.Accepted-failed || s.Buffered != 0 || s.BufferedBytes != 0 || !s.Closed {
 		r.Errorf("stats = %+v after %d messages, of which %d failed", s, len(fates), failed)
 	}
 }

@@ -214,7 +214,7 @@ func TestProducerWorksWithOnlyThePutRecordsPermission(t *testing.T) {
 		p, began := r.open(kinshard.ProducerConfig{Aggregate: true}), time.Now()
 		r.put(p, producerMessages(0, 8000, 4000, 1)...)
 		r.wantInOrder(r.read(true), 8000)
-		if took, s := time.Since(began), p.Stats(); took > 5*time.Second || s.Throttled > 1600 || len(s.Trouble) > 0 {
+		if took, s := time.Since(began), p.Stats(); took > 5*time.Second || s.Throttled > 1600 || len(s.Troubles) > 0 {
 			r.Errorf("took %v; stats = %+v", took, s)
 		}
 		time.Sleep(time.Hour)

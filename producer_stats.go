@@ -19,14 +19,17 @@ type ProducerStats struct {
 	Buffered      int
 	BufferedBytes int64
 
-	// Trouble is what is failing and being retried now, oldest first.
-	Trouble []Trouble
+	// Closed is true once Close has finished, and the totals are final.
+	Closed bool
+	// Troubles is what is failing and being retried now, oldest first.
+	Troubles []Trouble
 	// DroppedEvents counts the events that the logger and OnEvent were too slow for.
 	DroppedEvents int64
 }
 
 // Stats returns the producer's totals and its state now.
 func (p *Producer) Stats() ProducerStats {
+	closed := p.closed.Load() // first, so that the totals are no older
 	s := p.sender.Stats()
 	return ProducerStats{
 		Accepted:      s.Accepted,
@@ -39,7 +42,8 @@ func (p *Producer) Stats() ProducerStats {
 		StoredBytes:   s.StoredBytes,
 		Buffered:      s.Buffered,
 		BufferedBytes: s.BufferedBytes,
-		Trouble:       p.troubles.list(),
+		Closed:        closed,
+		Troubles:      p.troubles.list(),
 		DroppedEvents: p.events.dropped.Load(),
 	}
 }
