@@ -138,7 +138,7 @@ func (s *slot) read(o *order, held *lease.Lease) outcome {
 
 	s.release(func(item *lease.Shard) {
 		item.Finished, item.Children = outcome.finished, outcome.children
-		if outcome.caughtUp.After(item.CaughtUp) {
+		if !outcome.caughtUp.IsZero() {
 			item.CaughtUp = outcome.caughtUp
 		}
 	})

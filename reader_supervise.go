@@ -131,6 +131,8 @@ func (r *ShardReader) conclude() outcome {
 	}
 	result := outcome{reason: r.reason, err: r.err, progressed: r.ledger.commits > 0}
 	if !r.ledger.settled() {
+		// Without a checkpoint, nothing else tells the next reader what is owed.
+		result.caughtUp = r.ledger.oldest().UTC()
 		if r.ledger.commits == 0 && r.continued && r.reason != Failed && r.reason != LeaseLost {
 			r.warnOfNoCommit()
 		}

@@ -344,3 +344,19 @@ func TestBlockedEventHandlerDelaysNothing(t *testing.T) {
 		}
 	})
 }
+
+func TestRecordsThatExpireUncommittedAreReported(t *testing.T) {
+	inWorld(t, 1, func(w *world) {
+		w.put(3)
+		time.Sleep(20 * time.Hour)
+		c, readers := w.manual(kinshard.Config{})
+		shard := <-readers
+		w.wantData(firstBatch(shard), "1", "2", "3")
+		shard.CloseWithError(errors.New("cannot handle them yet"))
+		w.must(c.Close())
+
+		time.Sleep(5 * time.Hour)
+		c = w.start(kinshard.Config{})
+		w.within(time.Second, "a gap is reported", func() bool { return c.Stats().Gaps == 1 })
+	})
+}

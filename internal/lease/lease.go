@@ -44,6 +44,12 @@ func (s Shard) Covers(position seq.Position) bool {
 	return s.Checkpoint != nil && s.Checkpoint.Covers(position)
 }
 
+// advance drops the caught-up time, which may be later than the record: a group
+// that began on a backlog is owed all that follows the checkpoint.
+func (s *Shard) advance(position seq.Position) {
+	s.Checkpoint, s.CaughtUp = &position, time.Time{}
+}
+
 func (l *Lease) holds(stored Shard) bool {
 	own := l.item.Load()
 	return stored.Owner == own.Owner && stored.Epoch == own.Epoch && stored.Generation == own.Generation
@@ -62,7 +68,7 @@ func (l *Lease) Commit(ctx context.Context, position seq.Position) error {
 		if item.Covers(position) {
 			return nil
 		}
-		item.Checkpoint = &position
+		item.advance(position)
 		return l.persist(ctx, item)
 	})
 }
@@ -82,7 +88,7 @@ func (l *Lease) CommitVia(ctx context.Context, w store.Writer, position seq.Posi
 		if item.Covers(position) {
 			return ErrCovered
 		}
-		item.Checkpoint = &position
+		item.advance(position)
 		l.spoilt = true // stays set if w panics
 		version, err := write(ctx, w, l.key, &item, item.Version)
 		if err == nil {
