@@ -5,6 +5,8 @@ test: tools
 	@bash .ci/test
 
 # Installs the servers that are neither named in the environment nor on PATH.
+# To use a server of your own, set KINSHARD_TEST_POSTGRES=url, and so on for the
+# kinds in internal/testenv/recipes.go. The tests leave tables and users on it.
 tools:
 	go run ./internal/testenv/install
 

@@ -20,6 +20,10 @@ func ExplainTimeout(err error) error {
 	return err
 }
 
+// StepTimeout bounds the store's own steps before and after the user's part of
+// a transaction, whose context has no deadline.
+const StepTimeout = 30 * time.Second
+
 // The most connections that a store opens for heartbeats and for leases.
 const (
 	BeatConns  = 2

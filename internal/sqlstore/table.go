@@ -31,8 +31,8 @@ const (
 type Dialect struct {
 	Name     string
 	Classify func(error) Fault
-	// LockPause returns how long to wait after a Locked fault.
-	LockPause func(store.Lane) time.Duration
+	// LockPause returns how long to wait after the nth Locked fault in a row.
+	LockPause func(lane store.Lane, n int) time.Duration
 	// Configure and Restore, if set, run on a connection before and after each
 	// transaction. Lock, if set, is the transaction's first statement.
 	Configure, Restore, Lock string
@@ -51,13 +51,13 @@ func (d Dialect) Wrap(err error) error {
 
 // Retry repeats try for as long as it loses races for a lock.
 func (d Dialect) Retry(ctx context.Context, try func() error) error {
-	for {
+	for n := 1; ; n++ {
 		err := try()
 		if err == nil || d.Classify(err) != Locked {
 			return err
 		}
 		select {
-		case <-time.After(d.LockPause(store.LaneOf(ctx))):
+		case <-time.After(d.LockPause(store.LaneOf(ctx), n)):
 		case <-ctx.Done():
 			return fmt.Errorf("%w: %w", ctx.Err(), err)
 		}

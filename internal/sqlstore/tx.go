@@ -4,15 +4,16 @@ import (
 	"context"
 	"database/sql"
 	"database/sql/driver"
+	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/kinshard/kinshard/internal/storekey"
 	"github.com/kinshard/kinshard/store"
 )
 
-// restoreTimeout bounds the tidying of a connection after a transaction.
-const restoreTimeout = 2 * time.Second
+var errStepTimeout = fmt.Errorf("no answer from the database in %v", StepTimeout)
 
 // InTx returns a writer that runs fn and then the swap in one transaction.
 func (t *Table) InTx(fn func(context.Context, *sql.Tx) error) store.Writer {
@@ -28,63 +29,113 @@ func (w txWriter) Put(ctx context.Context, key string, value []byte, expect stor
 	if err := w.pools.Gate.Enter(ctx); err != nil {
 		return "", w.dialect.Wrap(err)
 	}
-	defer w.pools.Gate.Leave()
 	conn, err := w.pools.Commits.Conn(ctx)
 	if err != nil {
+		w.pools.Gate.Leave()
 		return "", w.dialect.Wrap(err)
 	}
-	defer w.release(ctx, conn)
-	tx, err := w.begin(ctx, conn)
-	if err != nil {
-		return "", w.dialect.Wrap(err)
-	}
-	defer func() { _ = tx.Rollback() }() // does nothing after a commit
+	ctx, abort := context.WithCancelCause(ctx)
+	defer abort(nil)
+	t := &transaction{Table: w.Table, conn: conn, abort: abort}
+	defer func() {
+		_ = t.step(ctx, func() error {
+			t.release(ctx)
+			return nil
+		})
+	}()
 
-	if err := w.fn(ctx, tx); err != nil {
+	if err := t.step(ctx, func() error { return t.begin(ctx) }); err != nil {
+		return "", w.dialect.Wrap(err)
+	}
+	if err := w.fn(ctx, t.tx); err != nil {
 		return "", fmt.Errorf("%s: in transaction: %w", w.dialect.Name, err)
 	}
-	// A deadlock rolls the whole transaction back. If fn overlooked that, the
-	// checkpoint would be committed without fn's rows; but the savepoint is gone.
-	if _, err := tx.ExecContext(ctx, "RELEASE SAVEPOINT kinshard"); err != nil {
-		return "", fmt.Errorf("%s: the transaction ended before its checkpoint was written: %w", w.dialect.Name, err)
-	}
 	version := storekey.NewVersion()
-	if err := w.swap(ctx, tx, key, value, expect, version); err != nil {
-		return "", w.dialect.Wrap(err)
-	}
-	if err := tx.Commit(); err != nil {
+	value = slices.Clone(value) // a step may outlive this call
+	if err := t.step(ctx, func() error { return t.commit(ctx, key, value, expect, version) }); err != nil {
 		return "", w.dialect.Wrap(err)
 	}
 	return version, nil
 }
 
-func (w txWriter) begin(ctx context.Context, conn *sql.Conn) (tx *sql.Tx, err error) {
-	if err := execAll(ctx, conn, w.dialect.Configure); err != nil {
-		return nil, err
-	}
-	err = w.dialect.Retry(ctx, func() (err error) {
-		if tx, err = conn.BeginTx(ctx, nil); err != nil {
+// transaction holds a connection, and a place at the gate, until its release.
+type transaction struct {
+	*Table
+	conn     *sql.Conn
+	tx       *sql.Tx
+	abort    context.CancelCauseFunc
+	stepDone chan struct{} // of the latest step
+}
+
+// step runs do once the step before it has ended, and waits for it only until
+// ctx ends. A driver may ignore ctx, as MySQL's does in COMMIT and ROLLBACK.
+func (t *transaction) step(ctx context.Context, do func() error) error {
+	watchdog := time.AfterFunc(StepTimeout, func() { t.abort(errStepTimeout) })
+	defer watchdog.Stop()
+	var err error
+	before, done := t.stepDone, make(chan struct{})
+	t.stepDone = done
+	go func() {
+		defer close(done)
+		if before != nil {
+			<-before
+		}
+		err = do()
+	}()
+	select {
+	case <-done:
+		if err == nil || ctx.Err() == nil {
 			return err
 		}
-		if err = execAll(ctx, tx, w.dialect.Lock, "SAVEPOINT kinshard"); err != nil {
-			_ = tx.Rollback()
+	case <-ctx.Done():
+	}
+	if errors.Is(context.Cause(ctx), errStepTimeout) {
+		return errStepTimeout
+	}
+	return ctx.Err()
+}
+
+func (t *transaction) begin(ctx context.Context) error {
+	if err := execAll(ctx, t.conn, t.dialect.Configure); err != nil {
+		return err
+	}
+	return t.dialect.Retry(ctx, func() (err error) {
+		if t.tx, err = t.conn.BeginTx(ctx, nil); err != nil {
+			return err
+		}
+		if err = execAll(ctx, t.tx, t.dialect.Lock, "SAVEPOINT kinshard"); err != nil {
+			_ = t.tx.Rollback()
 		}
 		return err
 	})
-	return tx, err
 }
 
-// release returns conn to its pool as it was found, or else closes it.
-func (w txWriter) release(ctx context.Context, conn *sql.Conn) {
+func (t *transaction) commit(ctx context.Context, key string, value []byte, expect, version store.Version) error {
+	// A deadlock rolls the whole transaction back. If the user overlooked that, the
+	// checkpoint would be committed without their rows; but the savepoint is gone.
+	if _, err := t.tx.ExecContext(ctx, "RELEASE SAVEPOINT kinshard"); err != nil {
+		// Not wrapped, since SQLite's code for it would pass for a fault of set-up.
+		return fmt.Errorf("the transaction ended before its checkpoint was written: %v", err)
+	}
+	if err := t.swap(ctx, t.tx, key, value, expect, version); err != nil {
+		return err
+	}
+	return t.tx.Commit()
+}
+
+// release rolls back unless there was a commit. It returns the connection to its
+// pool as it was found, or else closes it.
+func (t *transaction) release(ctx context.Context) {
+	defer t.pools.Gate.Leave()
+	if t.tx != nil {
+		_ = t.tx.Rollback()
+	}
 	// After a cancellation database/sql rolls back in the background. Restoring
 	// autocommit ahead of that would commit the transaction instead.
-	reusable := ctx.Err() == nil
-	ctx, cancel := context.WithTimeout(ctx, restoreTimeout)
-	defer cancel()
-	if !reusable || execAll(ctx, conn, w.dialect.Restore) != nil {
-		_ = conn.Raw(func(any) error { return driver.ErrBadConn })
+	if ctx.Err() != nil || execAll(ctx, t.conn, t.dialect.Restore) != nil {
+		_ = t.conn.Raw(func(any) error { return driver.ErrBadConn })
 	}
-	_ = conn.Close()
+	_ = t.conn.Close()
 }
 
 func execAll(ctx context.Context, q Querier, statements ...string) error {

@@ -16,7 +16,11 @@ import (
 // Transactions checks a driver's InTx writer by itself.
 func Transactions(t *testing.T, b Backend) {
 	b.parallel(t, "AllOrNothing", allOrNothing)
+	if b.Server != nil {
+		return // the rest is about connections
+	}
 	b.parallel(t, "FrozenBeforeCommit", frozenBeforeCommit)
+	b.parallel(t, "SilentCommitEndsWithTheLease", silentCommitEndsWithTheLease)
 }
 
 const itemKey = "suite/item"
@@ -80,9 +84,6 @@ func allOrNothing(t *testing.T, b Backend) {
 // frozenBeforeCommit holds back a COMMIT, which leaves the item locked.
 func frozenBeforeCommit(t *testing.T, b Backend) {
 	server, name, ctx := b.server(t), testenv.Name(), patient(t)
-	if server.Addr == "" {
-		t.Skip("with no server, nothing can end a frozen transaction")
-	}
 	proxy := testenv.NewProxy(t, server)
 	frozen, other := b.openLedger(t, proxy.URL, name), b.openLedger(t, server.URL, name)
 	version, err := other.Put(ctx, itemKey, itemValue, "")
@@ -112,4 +113,26 @@ func frozenBeforeCommit(t *testing.T, b Backend) {
 	thaw()
 	committing.Wait()
 	wantLedger(t, other, taken)
+}
+
+func silentCommitEndsWithTheLease(t *testing.T, b Backend) {
+	proxy := testenv.NewProxy(t, b.server(t))
+	l := b.openLedger(t, proxy.URL, testenv.Name())
+	defer proxy.Cut()
+	lease, lose := context.WithCancel(t.Context())
+	defer lose()
+	proxy.SetRule(func(request []byte) testenv.Fault {
+		if !bytes.Contains(request, []byte(b.Commit)) {
+			return testenv.Pass
+		}
+		lose()
+		return testenv.Silence
+	})
+	ended := make(chan error, 1)
+	go func() {
+		_, err := l.Append([]string{"a"}, proceed).Put(lease, itemKey, itemValue, "")
+		ended <- err
+	}()
+	eventually(t, "the commit gives up", func() bool { return len(ended) > 0 })
+	wantError(t, <-ended, context.Canceled)
 }

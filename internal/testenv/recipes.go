@@ -176,7 +176,9 @@ const listen = Server.prototype.listen
 Server.prototype.listen = function (target, ...others) {
   const port = Number(target.port ?? target)
   return listen.call(this, port, '127.0.0.1', others.find(other => typeof other === 'function'))
-}`
+}
+// dynalite would end when a client hangs up in the middle of a request.
+process.on('uncaughtException', error => { if (error.code !== 'ECONNRESET') throw error })`
 
 func script(line string, env ...string) func(*Server) (*exec.Cmd, error) {
 	return func(s *Server) (*exec.Cmd, error) {

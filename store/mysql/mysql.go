@@ -53,7 +53,7 @@ func (s *Store) Close() error { return s.owned.Close() }
 var dialect = sqlstore.Dialect{
 	Name:      "mysql",
 	Classify:  classify,
-	LockPause: func(store.Lane) time.Duration { return rand.N(5 * time.Millisecond) },
+	LockPause: func(store.Lane, int) time.Duration { return rand.N(5 * time.Millisecond) },
 }
 
 // withTransactions adds the session settings of InTx to the dialect. Without

@@ -8,6 +8,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/kinshard/kinshard/internal/sqlstore"
 	"github.com/kinshard/kinshard/store"
 )
 
@@ -32,7 +33,11 @@ func (w txWriter) Put(ctx context.Context, key string, value []byte, expect stor
 		return "", wrap(err)
 	}
 	defer conn.Release()
-	defer func() { _ = tx.Rollback(ctx) }() // does nothing after a commit; closes the connection if it fails
+	defer func() {
+		ctx, cancel := context.WithTimeout(ctx, sqlstore.StepTimeout)
+		defer cancel()
+		_ = tx.Rollback(ctx) // does nothing after a commit; closes the connection if it fails
+	}()
 
 	if err := w.fn(ctx, tx); err != nil {
 		return "", fmt.Errorf("postgres: in transaction: %w", err)
@@ -40,11 +45,13 @@ func (w txWriter) Put(ctx context.Context, key string, value []byte, expect stor
 	if conn.Conn().PgConn().TxStatus() != 'T' {
 		return "", wrap(errors.New("the transaction failed or ended before its checkpoint was written"))
 	}
-	version, err := w.store.swap(ctx, conn.Conn(), key, value, expect)
+	step, cancel := context.WithTimeout(ctx, sqlstore.StepTimeout)
+	defer cancel()
+	version, err := w.store.swap(step, conn.Conn(), key, value, expect)
 	if err != nil {
 		return "", wrap(err)
 	}
-	if err := tx.Commit(ctx); err != nil {
+	if err := tx.Commit(step); err != nil {
 		return "", wrap(err)
 	}
 	return version, nil
@@ -59,7 +66,9 @@ func (w txWriter) begin(ctx context.Context) (*pgxpool.Conn, pgx.Tx, error) {
 		if err != nil {
 			return nil, nil, err
 		}
-		tx, err := conn.BeginTx(ctx, pgx.TxOptions{BeginQuery: w.store.begin})
+		step, cancel := context.WithTimeout(ctx, sqlstore.StepTimeout)
+		tx, err := conn.BeginTx(step, pgx.TxOptions{BeginQuery: w.store.begin})
+		cancel()
 		if err == nil {
 			return conn, tx, nil
 		}

@@ -2,9 +2,9 @@ package sqlite
 
 import (
 	"context"
-	"math/rand/v2"
 	"time"
 
+	"github.com/kinshard/kinshard/internal/backoff"
 	"github.com/kinshard/kinshard/internal/sqlstore"
 	"github.com/kinshard/kinshard/store"
 )
@@ -19,14 +19,15 @@ const (
 	runPerGap  = 25
 )
 
-func lockPause(lane store.Lane) time.Duration {
+func lockPause(lane store.Lane, n int) time.Duration {
 	switch lane {
 	case store.Beats:
 		return time.Millisecond
 	case store.Leases:
 		return 2 * time.Millisecond
 	}
-	return 10*time.Millisecond + rand.N(30*time.Millisecond)
+	// The first looks come soon, since a heartbeat holds the lock only briefly.
+	return backoff.Jittered(n, time.Millisecond, 50*time.Millisecond)
 }
 
 // commitGate admits one commit at a time, and leaves the gaps.
