@@ -91,7 +91,7 @@ var consumerTable = table[consumerStats]{
 var producerTable = table[producerStats]{
 	prefix: "kinshard.producer.",
 	labels: []string{LabelStream},
-	ended:  func(producerStats) bool { return false },
+	ended:  func(s producerStats) bool { return s.Closed },
 	rows: append([]row[producerStats]{
 		{name: "messages.accepted", kind: Counter, help: "Messages accepted.",
 			stat: func(s producerStats) float64 { return float64(s.Accepted) }},
@@ -113,6 +113,8 @@ var producerTable = table[producerStats]{
 			stat: func(s producerStats) float64 { return float64(s.Requests) }},
 		{name: "buffered", kind: Gauge, unit: Bytes, help: "Part of MaxBufferedBytes in use.",
 			stat: func(s producerStats) float64 { return float64(s.BufferedBytes) }},
+		{name: "troubles", kind: Gauge, help: "Operations that are failing and being retried.",
+			stat: func(s producerStats) float64 { return float64(len(s.Troubles)) }},
 		{name: "events.dropped", kind: Counter, help: "Events that a slow OnEvent or logger missed.",
 			stat: func(s producerStats) float64 { return float64(s.DroppedEvents) }},
 	}, callRows[producerStats]()...),

@@ -2,8 +2,6 @@ package metrics
 
 import (
 	"cmp"
-	"context"
-	"errors"
 	"maps"
 	"slices"
 	"sync"
@@ -35,9 +33,6 @@ func (t *tally) observe(event kinshard.Event) {
 	case kinshard.EventBatch:
 		t.batches.add(event.Duration)
 	case kinshard.EventCall:
-		if errors.Is(event.Err, context.Canceled) {
-			return // a shard moved or the client stopped, which says nothing about the service
-		}
 		key := callKey{event.Operation, outcome(event.Err)}
 		if t.calls[key] == nil {
 			t.calls[key] = new(histogram)
