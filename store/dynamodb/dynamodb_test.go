@@ -85,6 +85,7 @@ func TestSuite(t *testing.T) {
 		return table{&testenv.Server{URL: url}, name}.open(ctx)
 	}}
 	storesuite.Calls(t, backend)
+	storesuite.Groups(t, backend)
 }
 
 func TestNetworkFaults(t *testing.T) {

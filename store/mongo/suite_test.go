@@ -24,9 +24,11 @@ func TestSuite(t *testing.T) {
 				return mongo.Open(ctx, url, mongo.WithCollection(name))
 			}}
 			storesuite.Calls(t, byURL)
+			storesuite.Groups(t, byURL)
 			if kind == testenv.Mongo {
 				onPool := storesuite.Backend{Kind: kind, Open: openRows, Commit: "commitTransaction"}
 				storesuite.Transactions(t, onPool)
+				storesuite.ExactlyOnce(t, onPool)
 			}
 		})
 	}

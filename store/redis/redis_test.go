@@ -33,6 +33,7 @@ func TestSuite(t *testing.T) {
 				return redis.Open(ctx, url+query, redis.WithPrefix(name))
 			}}
 			storesuite.Calls(t, backend)
+			storesuite.Groups(t, backend)
 			if kind == testenv.Redis { // a cluster's client goes round any proxy
 				storesuite.Connections(t, backend)
 			}

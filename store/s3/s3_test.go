@@ -127,6 +127,7 @@ func TestSuite(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			storesuite.Calls(t, backend)
+			storesuite.Groups(t, backend)
 		})
 	}
 }
