@@ -15,7 +15,7 @@ import (
 func (s *Store) checkServers(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, storeopen.Timeout)
 	defer cancel()
-	_, err := call(ctx, func() (_ struct{}, err error) {
+	_, err := call(ctx, false, func() (_ struct{}, err error) {
 		switch client := s.lanes[store.Leases].(type) {
 		case *redis.Client:
 			err = checkServer(ctx, client, false)

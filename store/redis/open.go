@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -71,7 +72,8 @@ func connect(url string) (redis.UniversalClient, error) {
 
 // New returns a store that commits through client, which is a [*redis.Client]
 // or a [*redis.ClusterClient]. For heartbeats and leases it opens connections of
-// its own with the client's options.
+// its own with the client's options. Commits are quicker if those include
+// ContextTimeoutEnabled.
 //
 // It refuses a server that may evict the store's keys or that keeps no copy of
 // them, as far as the server lets it ask.
@@ -90,6 +92,7 @@ func New(ctx context.Context, client redis.UniversalClient, opts ...Option) (*St
 		}
 		s.lanes[lane], s.owned = own, append(s.owned, own)
 	}
+	s.promptCommits = givesUpSoon(client)
 	if err := s.checkServers(ctx); err != nil {
 		_ = s.Close()
 		return nil, err
@@ -114,4 +117,18 @@ func withOwnPool(client redis.UniversalClient) (redis.UniversalClient, error) {
 		return redis.NewClusterClient(&options), nil
 	}
 	return nil, fmt.Errorf("redis: the client is a %T, want a *redis.Client or a *redis.ClusterClient", client)
+}
+
+// givesUpSoon reports whether client keeps to deadlines, and after a cancellation
+// waits for a silent server no longer than its default of five seconds.
+func givesUpSoon(client redis.UniversalClient) bool {
+	var heedsDeadlines bool
+	var wait time.Duration
+	switch client := client.(type) {
+	case *redis.Client:
+		heedsDeadlines, wait = client.Options().ContextTimeoutEnabled, client.Options().ReadTimeout
+	case *redis.ClusterClient:
+		heedsDeadlines, wait = client.Options().ContextTimeoutEnabled, client.Options().ReadTimeout
+	}
+	return heedsDeadlines && wait > 0 && wait <= 5*time.Second
 }

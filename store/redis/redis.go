@@ -62,12 +62,14 @@ type Store struct {
 	prefix string
 	lanes  map[store.Lane]redis.UniversalClient
 	owned  []redis.UniversalClient
+	// promptCommits is set if the client for commits gives up soon by itself.
+	promptCommits bool
 }
 
 // Get implements [store.Store].
 func (s *Store) Get(ctx context.Context, key string) ([]byte, store.Version, error) {
 	folder, name := storekey.Split(key)
-	found, err := call(ctx, func() ([]string, error) { return s.run(ctx, getScript, folder, name).StringSlice() })
+	found, err := call(ctx, s.isPrompt(ctx), func() ([]string, error) { return s.run(ctx, getScript, folder, name).StringSlice() })
 	if err != nil {
 		return nil, "", err
 	}
@@ -79,7 +81,7 @@ func (s *Store) Get(ctx context.Context, key string) ([]byte, store.Version, err
 
 // List implements [store.Store].
 func (s *Store) List(ctx context.Context, prefix string) ([]store.Entry, error) {
-	pairs, err := call(ctx, func() ([]string, error) { return s.run(ctx, listScript, prefix).StringSlice() })
+	pairs, err := call(ctx, s.isPrompt(ctx), func() ([]string, error) { return s.run(ctx, listScript, prefix).StringSlice() })
 	if err != nil {
 		return nil, err
 	}
@@ -95,7 +97,7 @@ func (s *Store) Put(ctx context.Context, key string, value []byte, expect store.
 	folder, name := storekey.Split(key)
 	version := storekey.NewVersion()
 	text := string(value) // a copy, as the command may outlive this call
-	err := swap(ctx, func() (bool, error) {
+	err := s.swap(ctx, func() (bool, error) {
 		if expect != "" {
 			return s.run(ctx, replaceScript, folder, name, string(expect), string(version), text).Bool()
 		}
@@ -116,7 +118,7 @@ func (s *Store) Put(ctx context.Context, key string, value []byte, expect store.
 // Delete implements [store.Store].
 func (s *Store) Delete(ctx context.Context, key string, expect store.Version) error {
 	folder, name := storekey.Split(key)
-	return swap(ctx, func() (bool, error) { return s.run(ctx, deleteScript, folder, name, string(expect)).Bool() })
+	return s.swap(ctx, func() (bool, error) { return s.run(ctx, deleteScript, folder, name, string(expect)).Bool() })
 }
 
 // hashes names a folder's two keys. The slash keeps the hash tag from being
@@ -130,19 +132,30 @@ func (s *Store) run(ctx context.Context, script *redis.Script, folder string, ar
 	return script.Run(ctx, s.lanes[store.LaneOf(ctx)], s.hashes(folder), args...)
 }
 
-func swap(ctx context.Context, command func() (bool, error)) error {
-	swapped, err := call(ctx, command)
+func (s *Store) swap(ctx context.Context, command func() (bool, error)) error {
+	swapped, err := call(ctx, s.isPrompt(ctx), command)
 	if err == nil && !swapped {
 		return store.ErrConflict
 	}
 	return err
 }
 
-// call runs command until ctx ends. The client itself goes on waiting for a
-// reply after a cancellation.
-func call[T any](ctx context.Context, command func() (T, error)) (none T, _ error) {
+func (s *Store) isPrompt(ctx context.Context) bool {
+	return s.promptCommits && store.LaneOf(ctx) == store.Commits
+}
+
+// call runs command until ctx ends. The client goes on waiting for a reply after
+// a cancellation, so that takes a goroutine, whose cost a prompt command is spared.
+func call[T any](ctx context.Context, prompt bool, command func() (T, error)) (none T, _ error) {
 	if err := ctx.Err(); err != nil {
 		return none, err
+	}
+	if prompt {
+		result, err := command()
+		if err != nil && ctx.Err() != nil {
+			err = ctx.Err()
+		}
+		return result, classify(err)
 	}
 	var result T
 	done := make(chan error, 1)

@@ -49,6 +49,18 @@ func TestNetworkFaults(t *testing.T) {
 	drivertest.Network(t, proxy, st, drivertest.Must(redis.Open(t.Context(), server.URL, prefix))(t))
 }
 
+func TestCommitToASilentServerEndsWithItsContext(t *testing.T) {
+	t.Parallel()
+	proxy := testenv.NewProxy(t, testenv.Shared(t, testenv.Redis))
+	st := drivertest.Must(redis.Open(t.Context(), proxy.URL, redis.WithPrefix(testenv.Name())))(t)
+	version := drivertest.Put(t, st, "a/b", "1", "")
+	ctx, cancel := context.WithCancel(t.Context())
+	proxy.SetRule(func([]byte) testenv.Fault { cancel(); return testenv.Silence })
+	if _, err := st.Put(ctx, "a/b", []byte("2"), version); !errors.Is(err, context.Canceled) {
+		t.Errorf("got error %v, want context.Canceled", err)
+	}
+}
+
 func TestFolderThatStartsWithABraceStaysInOneSlot(t *testing.T) {
 	t.Parallel()
 	url := testenv.Shared(t, testenv.RedisCluster).URL + "?cluster=true"
