@@ -1,4 +1,4 @@
-.PHONY: test tools lint
+.PHONY: test tools lint soak
 
 # Runs every test, with the race detector, against real servers on loopback.
 test: tools
@@ -12,3 +12,7 @@ tools:
 
 lint:
 	@bash .ci/lint
+
+# Runs real workers on PostgreSQL under faults, as in: make soak DURATION=2m
+soak: tools
+	go run ./internal/fleet/soak $(if $(DURATION),-duration $(DURATION))
