@@ -1,0 +1,203 @@
+package main
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/term"
+
+	"github.com/kinshard/kinshard"
+	"github.com/kinshard/kinshard/cmd/kinshard/internal/text"
+)
+
+const (
+	clearLine = "\r\x1b[K"
+	// repeatInterval keeps a thousand shards with one trouble from printing a thousand lines.
+	repeatInterval = 10 * time.Second
+)
+
+// console writes to stdout and stderr. What goes to stderr is always escaped,
+// and has no password.
+type console struct {
+	outIsTerminal, errIsTerminal bool
+
+	mu      sync.Mutex
+	noticed map[string]time.Time // by topic
+	warned  error                // the latest warning, which may turn out to be fatal
+}
+
+func newConsole() *console {
+	return &console{outIsTerminal: isTerminal(os.Stdout), errIsTerminal: isTerminal(os.Stderr), noticed: map[string]time.Time{}}
+}
+
+func isTerminal(file *os.File) bool { return term.IsTerminal(int(file.Fd())) }
+
+// printf writes one line to stderr.
+func (c *console) printf(format string, args ...any) {
+	_, _ = fmt.Fprintf(c, "kinshard: "+format, args...)
+}
+
+// Write writes one line to stderr, over any progress.
+func (c *console) Write(line []byte) (int, error) {
+	c.progress("")
+	_, err := fmt.Fprintln(os.Stderr, text.Escape(text.Redact(strings.TrimSuffix(string(line), "\n"))))
+	return len(line), err
+}
+
+// progress shows a line on a terminal until the next one replaces it.
+func (c *console) progress(line string) {
+	if c.errIsTerminal {
+		fmt.Fprint(os.Stderr, clearLine+line)
+	}
+}
+
+// fail prints a command's error, unless the library has just reported it.
+func (c *console) fail(err error) {
+	c.mu.Lock()
+	shown := c.warned != nil && errors.Is(err, c.warned)
+	c.mu.Unlock()
+	if !shown {
+		c.printf("%s", explain(err))
+	}
+}
+
+// due reports whether a line on the topic may be printed now.
+func (c *console) due(topic string) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if time.Since(c.noticed[topic]) < repeatInterval {
+		return false
+	}
+	c.noticed[topic] = time.Now()
+	return true
+}
+
+// report prints the events that a quiet command must not hide.
+func (c *console) report(event kinshard.Event) {
+	subject := strings.TrimSpace(event.Operation + " " + event.ShardID)
+	switch event.Kind {
+	case kinshard.EventTrouble:
+		if c.due("trouble " + event.Operation) {
+			c.printf("retrying %s: %s", subject, explain(event.Err))
+		}
+	case kinshard.EventRecovered:
+		if event.Duration > repeatInterval/2 && c.due("recovered "+event.Operation) {
+			c.printf("%s works again", subject)
+		}
+	case kinshard.EventGap:
+		c.printf("possible gap in %s: retention may have removed unread records: %s", event.ShardID, plain(event.Err))
+	case kinshard.EventWarning:
+		c.mu.Lock()
+		c.warned = event.Err
+		c.mu.Unlock()
+		c.printf("%s", strings.TrimPrefix(subject+": ", ": ")+explain(event.Err))
+	case kinshard.EventReleased, kinshard.EventLeft:
+		if event.Err != nil && c.due(event.Kind.String()) {
+			c.printf("%s: %s", strings.TrimSpace(event.Kind.String()+" "+subject), explain(event.Err))
+		}
+	default:
+	}
+}
+
+// observers returns the Logger and OnEvent for the library, by --logging.
+func (a *app) observers() (*slog.Logger, func(kinshard.Event)) {
+	var level slog.Level
+	if level.UnmarshalText([]byte(a.logging)) != nil { // "off"
+		return slog.New(slog.DiscardHandler), a.console.report
+	}
+	return slog.New(slog.NewTextHandler(a.console, &slog.HandlerOptions{Level: level})), nil
+}
+
+// stdout names its errors.
+type stdout struct{}
+
+func (stdout) Write(p []byte) (int, error) {
+	n, err := os.Stdout.Write(p)
+	switch {
+	case errors.Is(err, syscall.EPIPE):
+		err = errOutputClosed
+	case err != nil:
+		err = fmt.Errorf("cannot write the output: %w", err)
+	}
+	return n, err
+}
+
+func show(s string) error {
+	_, err := io.WriteString(stdout{}, s)
+	return err
+}
+
+// jsonLines encodes values as JSON, one to a line.
+type jsonLines struct {
+	terminal bool
+	line     bytes.Buffer
+}
+
+func (j *jsonLines) write(w io.Writer, value any) error {
+	j.line.Reset()
+	encoder := json.NewEncoder(&j.line)
+	encoder.SetEscapeHTML(false)
+	if err := encoder.Encode(value); err != nil {
+		return err
+	}
+	line := j.line.Bytes()
+	if j.terminal {
+		line = text.AppendEscapedJSON(nil, line)
+	}
+	_, err := w.Write(line)
+	return err
+}
+
+func showJSON[T any](c *console, values ...T) error {
+	lines := jsonLines{terminal: c.outIsTerminal}
+	for _, value := range values {
+		if err := lines.write(stdout{}, value); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// ask prints a question and reads a line, until ctx ends.
+func ask(ctx context.Context, in io.Reader, question string) (string, error) {
+	fmt.Fprint(os.Stderr, text.Escape(question))
+	answer := make(chan string, 1)
+	go func() {
+		line, _ := bufio.NewReader(in).ReadString('\n') // the end of input is an empty answer
+		answer <- strings.TrimSpace(line)
+	}()
+	select {
+	case line := <-answer:
+		return line, nil
+	case <-ctx.Done():
+		fmt.Fprintln(os.Stderr)
+		return "", ctx.Err()
+	}
+}
+
+// confirm returns an error unless the user agrees.
+func confirm(ctx context.Context, yes bool, question string) error {
+	if yes {
+		return nil
+	}
+	if !isTerminal(os.Stdin) {
+		return usagef("nothing was changed, since there is no terminal to ask on: add --yes")
+	}
+	answer, err := ask(ctx, os.Stdin, question+" [y/N] ")
+	if err == nil && !slices.Contains([]string{"y", "yes"}, strings.ToLower(answer)) {
+		err = errors.New("nothing was changed")
+	}
+	return err
+}

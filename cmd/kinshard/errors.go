@@ -1,0 +1,79 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"regexp"
+	"strings"
+
+	"github.com/aws/smithy-go"
+
+	"github.com/kinshard/kinshard"
+)
+
+// errOutputClosed ends a command quietly: whoever read its output has seen enough.
+var errOutputClosed = errors.New("stdout is closed")
+
+// A failure is an error with its exit status.
+type failure struct {
+	status int
+	error
+}
+
+func (f failure) Unwrap() error { return f.error }
+
+func usagef(format string, args ...any) error {
+	return failure{exitUsage, fmt.Errorf(format, args...)}
+}
+
+var (
+	// noise is what the layers of the SDK and the library add to an error's cause.
+	noise = regexp.MustCompile(`kinshard: |operation error |api error |request send failed, |exceeded maximum number of attempts, \d+, |` +
+		`https response error StatusCode: \d+, RequestID: [^,]*, (HostID: [^,]*, )?|get identity: |get credentials: |failed to refresh cached credentials, `)
+	lineBreaks = regexp.MustCompile(`:?\s*\n\s*`)
+
+	// inFlags turns the library's advice about fields into advice about flags.
+	inFlags = strings.NewReplacer(
+		"the Stream field", "--stream", "in Shards:", "--shard:", "Shards names", "--shard names", "the Group", "the group", "the WorkerName", "--worker-name",
+		"set FanOutName", "set --fan-out-name", "with FanOut", "with --fan-out", "set Aggregate or Unordered", "add --aggregate or --unordered",
+		"invalid message: Data and Key", "the line and its key", "invalid message: Key", "the key",
+	)
+)
+
+// plain returns err on one line, in the command's terms.
+func plain(err error) string {
+	return inFlags.Replace(lineBreaks.ReplaceAllString(noise.ReplaceAllString(strings.TrimSpace(err.Error()), ""), ": "))
+}
+
+// explain is plain, followed by what to do where the error does not say.
+func explain(err error) string {
+	if advice := adviceFor(err); advice != "" {
+		return strings.TrimSuffix(plain(err), ".") + "; " + advice
+	}
+	return plain(err)
+}
+
+func adviceFor(err error) string {
+	var code string
+	if reply, ok := errors.AsType[smithy.APIError](err); ok {
+		code = strings.TrimSuffix(reply.ErrorCode(), "Exception")
+	}
+	_, offline := errors.AsType[*net.OpError](err)
+	switch {
+	case errors.Is(err, kinshard.ErrStreamNotFound), code == "ResourceNotFound":
+		return `check the name and the region with "kinshard streams"`
+	case errors.Is(err, kinshard.ErrGroupNotFound):
+		return "check --group and --store"
+	case code == "AccessDenied":
+		return "grant the permission, or use another --profile"
+	case code == "ExpiredToken", code == "UnrecognizedClient", code == "InvalidSignature", code == "InvalidClientTokenId":
+		return "check or renew the AWS credentials"
+	case code == "ProvisionedThroughputExceeded", code == "LimitExceeded":
+		return "other clients may be using up the stream's limits"
+	case offline, errors.Is(err, context.DeadlineExceeded):
+		return "check the address and the network, and that the server runs"
+	}
+	return ""
+}

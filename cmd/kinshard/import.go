@@ -1,0 +1,217 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/aws/arn"
+	awsmiddleware "github.com/aws/aws-sdk-go-v2/aws/middleware"
+	"github.com/aws/aws-sdk-go-v2/service/kinesis"
+	"github.com/spf13/cobra"
+
+	"github.com/kinshard/kinshard"
+	"github.com/kinshard/kinshard/cmd/kinshard/internal/importer"
+	"github.com/kinshard/kinshard/cmd/kinshard/internal/lineage"
+	"github.com/kinshard/kinshard/cmd/kinshard/internal/report"
+	"github.com/kinshard/kinshard/cmd/kinshard/internal/stores"
+	"github.com/kinshard/kinshard/cmd/kinshard/internal/text"
+	"github.com/kinshard/kinshard/store/memory"
+)
+
+type importOptions struct {
+	importer.Source
+	start             startFlag
+	wait              time.Duration
+	waitGiven, dryRun bool
+}
+
+func (a *app) importCommand() *cobra.Command {
+	var o importOptions
+	cmd := &cobra.Command{
+		Use:   "import -s STREAM -g GROUP --store URL --from SOURCE",
+		Short: "Create a group from another library's or store's checkpoints",
+		Long: `Create a group from the checkpoints of another library, or of another store.
+
+Stop the old consumers first: import refuses while it sees them running. It only
+reads the source. Where a checkpoint leaves doubt, records repeat.
+
+  kcl:TABLE          KCL 1.x to 3.x
+  vmware:TABLE       vmware-go-kcl; for go-kcl on Redis, vmware:redis://HOST
+  kinsumer:APP       kinsumer
+  harlow:URL         harlow/kinesis-consumer, on redis://HOST, dynamodb://TABLE,
+                     postgres://HOST/DB?table=NAME or mysql://HOST/DB?table=NAME
+  URL                another kinshard store`,
+		Example: `  kinshard import -s orders -g billing --from kcl:billing-app --dry-run
+  kinshard import -s orders -g billing --store s3://state/groups --from kcl:billing-app
+  kinshard import -s orders -g billing --from harlow:redis://cache.internal --app biller`,
+	}
+	cmd.RunE = action(func(ctx context.Context, _ []string) error {
+		o.waitGiven = cmd.Flags().Changed("wait")
+		return a.importGroup(ctx, &o)
+	})
+	a.addGroupFlags(cmd)
+	flags := cmd.Flags()
+	flags.StringVar(&o.From, "from", "", "the `source` of the checkpoints")
+	flags.StringVar(&o.App, "app", "", "the old `name` in harlow, go-kcl or a kinshard store (default the group's)")
+	flags.BoolVar(&o.dryRun, "dry-run", false, "show and check the result, and write nothing")
+	addStart(cmd, &o.start, "start", "for shards with no position in or before them: oldest, latest, a duration ago or a date")
+	flags.Var((*durationFlag)(&o.wait), "wait", "how long to watch for running consumers (default 5s, or 65s where harlow flushes each minute)")
+	flags.BoolVar(&o.WholeRecords, "whole-records", false, "harlow, vmware: take a checkpointed aggregate as handled to its end")
+	flags.StringVar(&o.KCLEpoch, "kcl-epoch", "", "the stream's creation `epoch`, if a multi-stream table has several")
+	flags.StringVar(&o.HarlowLeases, "harlow-leases", "", "the DynamoDB lease `table` of a harlow consumer group")
+	flags.StringVar(&o.HarlowGroup, "harlow-group", "", "that group's `name` (default --app)")
+	_ = cmd.RegisterFlagCompletionFunc("from", cobra.FixedCompletions(
+		[]string{"kcl:", "vmware:", "kinsumer:", "harlow:"}, cobra.ShellCompDirectiveNoSpace|cobra.ShellCompDirectiveNoFileComp))
+	return cmd
+}
+
+func (a *app) importGroup(ctx context.Context, o *importOptions) error {
+	// A dry run needs no store.
+	if err := a.checkGroup(); err != nil && (a.group == "" || !o.dryRun) {
+		return err
+	}
+	if o.From == "" {
+		return usagef("name the old checkpoints with --from: %w", importer.ErrUnknownSource)
+	}
+	cfg, err := a.streamConfig(ctx)
+	if err != nil {
+		return err
+	}
+	now, err := a.prepareSource(ctx, cfg, &o.Source)
+	if err != nil {
+		return err
+	}
+	snapshot, err := a.readStopped(ctx, o)
+	if err != nil {
+		return err
+	}
+	listing, cancel := a.bounded(ctx)
+	defer cancel()
+	shards, err := lineage.List(listing, cfg.Client, a.stream)
+	if err != nil {
+		return err
+	}
+	var start *time.Time
+	if o.start.given {
+		if start = new(o.start.start.Time()); o.start.start == kinshard.Latest || start.After(now) {
+			start = &now
+		}
+	}
+	plan, err := snapshot.Plan(shards, start)
+	if err != nil {
+		return err
+	}
+
+	// A dry run makes the same checks, on a store that is thrown away.
+	cfg.Group, cfg.Store, cfg.Start = a.group, memory.New(), snapshot.Start
+	outcome := "This was a dry run, and nothing was written."
+	if !o.dryRun {
+		st, err := a.openStore(ctx, a.store, true)
+		if err != nil {
+			return err
+		}
+		defer st.Close()
+		cfg.Store, outcome = st, "The group was created, and its workers can start."
+	}
+	err = administer(cfg, func(admin *kinshard.Admin) error { return admin.Import(ctx, plan.Checkpoints(cfg.Start)) })
+	if err != nil {
+		return err
+	}
+	for _, warning := range plan.Warnings {
+		a.console.printf("%s", warning)
+	}
+	return show(planTable(plan) + "\n" + outcome + "\n")
+}
+
+// prepareSource tells the source about the stream, and returns the service's time.
+func (a *app) prepareSource(ctx context.Context, cfg kinshard.Config, source *importer.Source) (time.Time, error) {
+	call, cancel := a.bounded(ctx)
+	defer cancel()
+	input := new(kinesis.DescribeStreamSummaryInput)
+	input.StreamName, input.StreamARN = lineage.Address(a.stream)
+	reply, err := cfg.Client.DescribeStreamSummary(call, input)
+	if err != nil {
+		return time.Time{}, err
+	}
+	if reply.StreamDescriptionSummary == nil {
+		return time.Time{}, errors.New("the server did not describe the stream: check --endpoint")
+	}
+	stream, err := arn.Parse(aws.ToString(reply.StreamDescriptionSummary.StreamARN))
+	source.Account, source.Stream = stream.AccountID, aws.ToString(reply.StreamDescriptionSummary.StreamName)
+	source.App, source.Timeout, source.AWS = cmp.Or(source.App, a.group), cmp.Or(a.timeout, forever), a.signedIn
+	source.Status = func(ctx context.Context, storeURL string) (status kinshard.Status, err error) {
+		st, err := a.openStore(ctx, storeURL, false)
+		if errors.Is(err, stores.ErrUnknownScheme) {
+			return status, usagef("%w", importer.ErrUnknownSource)
+		} else if err != nil {
+			return status, err
+		}
+		defer st.Close()
+		cfg.Group, cfg.Store = source.App, st
+		err = administer(cfg, func(admin *kinshard.Admin) (err error) {
+			status, err = admin.Status(ctx)
+			return err
+		})
+		if errors.Is(err, kinshard.ErrGroupNotFound) {
+			err = fmt.Errorf("%v; check --from and --app", err)
+		}
+		return status, err
+	}
+	now, _ := awsmiddleware.GetServerTime(reply.ResultMetadata)
+	return cmp.Or(now, time.Now()), err
+}
+
+// readStopped returns the source's checkpoints once it has seen them stand still.
+func (a *app) readStopped(ctx context.Context, o *importOptions) (*importer.Snapshot, error) {
+	snapshot, err := o.Read(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the source: %w", err)
+	}
+	if !o.waitGiven && !o.dryRun {
+		o.wait = snapshot.Wait
+	}
+	alive := snapshot.Alive
+	if alive == "" && o.wait > 0 {
+		a.console.printf("watching the source for %v, to see that the old consumers have stopped", o.wait)
+		if err := pause(ctx, o.wait); err != nil {
+			return nil, err
+		}
+		earlier := snapshot
+		if snapshot, err = o.Read(ctx); err != nil {
+			return nil, fmt.Errorf("cannot read the source again: %w", err)
+		}
+		alive = cmp.Or(snapshot.Alive, snapshot.Changed(earlier))
+	}
+	if alive != "" {
+		err = fmt.Errorf("the old consumers seem to be running, since %s: stop them, let their leases run out, and import then", alive)
+	}
+	if err != nil && o.dryRun {
+		a.console.printf("%v", err)
+		return snapshot, nil
+	}
+	return snapshot, err
+}
+
+func planTable(plan importer.Plan) string {
+	rows := [][]string{{"SHARD", "RESUMES"}}
+	for _, step := range plan.Steps {
+		resumes := "after " + step.Sequence
+		switch {
+		case step.Finished:
+			resumes = "never: it is finished"
+		case step.Sequence == "":
+			resumes = "at " + report.Start(kinshard.At(step.Time))
+		case !step.Whole:
+			resumes += fmt.Sprintf("/%d", step.SubSequence)
+		}
+		if step.Why != "" {
+			resumes += " (" + step.Why + ")"
+		}
+		rows = append(rows, []string{step.ShardID, resumes})
+	}
+	return text.Table(rows)
+}

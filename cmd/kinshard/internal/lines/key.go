@@ -1,0 +1,39 @@
+package lines
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+)
+
+// Key returns a member of the JSON object on a line: a string's value, or a number
+// as it is written. If no member has the whole name, its dots lead into nested
+// objects. Errors quote nothing from the line.
+func Key(line []byte, field string) (string, error) {
+	var object map[string]json.RawMessage
+	if json.Unmarshal(line, &object) != nil || object == nil {
+		return "", errors.New("the line is not one JSON object, which --key-field needs")
+	}
+	path := field
+	for object[path] == nil {
+		outer, rest, nested := strings.Cut(path, ".")
+		var inner map[string]json.RawMessage
+		if !nested || json.Unmarshal(object[outer], &inner) != nil {
+			return "", fmt.Errorf("the line has no member %q", field)
+		}
+		object, path = inner, rest
+	}
+	var key string
+	switch value := object[path]; value[0] {
+	case '"':
+		_ = json.Unmarshal(value, &key) // it was checked with the line
+	case '{', '[', 'n':
+	default:
+		key = string(value)
+	}
+	if key == "" {
+		return "", fmt.Errorf("the member %q is empty, null, an object or an array, and a key needs a string or a number", field)
+	}
+	return key, nil
+}

@@ -1,0 +1,238 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/kinshard/kinshard"
+)
+
+const (
+	// forever stands in for the timeouts of a reader that has no group. Nobody else
+	// wants its shards, however long a pager or Ctrl-Z holds it up.
+	forever = 365 * 24 * time.Hour
+	// lastWords is how long a stopped reader waits for a write that is under way.
+	lastWords = time.Second
+)
+
+// readOptions are the flags of head, tail and consume.
+type readOptions struct {
+	number    countFlag
+	format    string
+	gzip      bool
+	skipOrder bool
+
+	since  startFlag
+	shards []string
+	follow bool
+}
+
+func (o *readOptions) addOutputFlags(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	o.number = unlimited
+	flags.VarP(&o.number, "number", "n", "stop after this many records, over all shards")
+	addChoice(cmd, flags, &o.format, "format", "raw is each record's data and a newline; json adds where it came from", "raw", "json")
+	flags.BoolVar(&o.gzip, "gzip", false, "unpack the records that are gzip, to at most 64 MiB each")
+	flags.BoolVar(&o.skipOrder, "skip-resharding-order", false, "read a shard without waiting for its parents, which gives up per-key order")
+}
+
+func (o *readOptions) addPositionFlags(cmd *cobra.Command) {
+	o.addOutputFlags(cmd)
+	addStart(cmd, &o.since, "since", `start at a duration ago or a date, such as 90m, 2d or "2026-03-14 09:30"`)
+	cmd.Flags().StringSliceVar(&o.shards, "shard", nil, "read only these shards, by `id` or number")
+}
+
+func (a *app) headCommand() *cobra.Command {
+	var o readOptions
+	cmd := &cobra.Command{
+		Use:   "head -s STREAM",
+		Short: "Print records from the oldest, and exit when caught up",
+		Long: `Print a stream's records from the oldest, and exit when caught up.
+
+Each key's records come in order. Shards are interleaved, so -n gives that many
+records, not the stream's earliest.`,
+		Example: `  kinshard head -s orders -n 10
+  kinshard head -s orders --since 2h --format json | jq .key
+  kinshard head -s logs --gzip --since "yesterday 17:00" --shard 3`,
+		RunE: action(func(ctx context.Context, _ []string) error { return a.readAlone(ctx, &o) }),
+	}
+	o.addPositionFlags(cmd)
+	cmd.Flags().BoolVarP(&o.follow, "follow", "f", false, "keep printing new records")
+	return cmd
+}
+
+func (a *app) tailCommand() *cobra.Command {
+	o := readOptions{since: startFlag{start: kinshard.Latest}}
+	cmd := &cobra.Command{
+		Use:   "tail -s STREAM",
+		Short: "Print new records as they arrive",
+		Long:  "Print a stream's records from now on, until stopped or -n is reached.",
+		Example: `  kinshard tail -s orders
+  kinshard tail -s orders --since 5m
+  kinshard tail -s orders -n 1 --format json`,
+		RunE: action(func(ctx context.Context, _ []string) error {
+			o.follow = true
+			return a.readAlone(ctx, &o)
+		}),
+	}
+	o.addPositionFlags(cmd)
+	cmd.Flags().BoolP("follow", "f", false, "does nothing, since tail always follows")
+	return cmd
+}
+
+func (a *app) readAlone(ctx context.Context, o *readOptions) error {
+	cfg, err := a.streamConfig(ctx)
+	if err != nil {
+		return err
+	}
+	cfg.Start, cfg.SkipReshardOrder, cfg.LeaseTimeout, cfg.DrainTimeout = o.since.start, o.skipOrder, forever, forever
+	for _, shard := range o.shards {
+		if number, err := strconv.ParseUint(shard, 10, 64); err == nil {
+			shard = fmt.Sprintf("shardId-%012d", number)
+		}
+		cfg.Shards = append(cfg.Shards, shard)
+	}
+	consumer, err := kinshard.NewConsumer(cfg)
+	if err != nil {
+		return usagef("%w", err)
+	}
+	r := a.newReading(ctx, consumer, o)
+	if !o.follow {
+		go r.stopWhenCaughtUp(a.timeout)
+	}
+	done := make(chan error, 1)
+	go func() { done <- r.run() }()
+	select {
+	case err = <-done:
+	case <-ctx.Done():
+		// With nothing to commit, a reader need not outwait a stuck pipe.
+		select {
+		case err = <-done:
+		case <-time.After(lastWords):
+		}
+	}
+	if o.follow {
+		return err
+	}
+	return cmp.Or(err, ctx.Err()) // the output is cut short
+}
+
+// A reading prints one consumer's records.
+type reading struct {
+	consumer *kinshard.Consumer
+	printer  *printer
+	commits  bool
+
+	ctx  context.Context
+	stop context.CancelFunc
+	errs chan error // holds the first
+}
+
+func (a *app) newReading(ctx context.Context, consumer *kinshard.Consumer, o *readOptions) *reading {
+	r := &reading{consumer: consumer, printer: newPrinter(o, a.console.outIsTerminal), errs: make(chan error, 1)}
+	r.ctx, r.stop = context.WithCancel(ctx)
+	return r
+}
+
+func (r *reading) fail(err error) {
+	if !errors.Is(err, errOutputClosed) {
+		select {
+		case r.errs <- err:
+		default:
+		}
+	}
+	r.stop()
+}
+
+func (r *reading) run() error {
+	defer r.stop()
+	onOutputClosed(r.stop)
+	if r.printer.left == 0 {
+		go func() {
+			<-r.consumer.Ready()
+			r.stop()
+		}()
+	}
+	var shards sync.WaitGroup
+	for shard := range r.consumer.ShardReaders(r.ctx) {
+		shards.Go(func() { r.read(shard) })
+	}
+
+	ended := make(chan struct{})
+	go func() {
+		shards.Wait()
+		close(ended)
+	}()
+	select {
+	case <-ended:
+	case <-time.After(lastWords):
+		r.fail(errors.New("nothing is reading stdout, so the last records were not committed and will be delivered again"))
+	}
+	select {
+	case err := <-r.errs:
+		return err
+	default:
+		return r.consumer.Err()
+	}
+}
+
+func (r *reading) read(shard *kinshard.ShardReader) {
+	defer shard.Close()
+	// In a group, a batch that has not had its turn is left for the next reader.
+	var draining <-chan struct{}
+	if r.commits {
+		draining = shard.Draining()
+	}
+	for batch := range shard.Records() {
+		select {
+		case r.printer.turn <- struct{}{}:
+		case <-draining:
+			return
+		}
+		if shard.Context().Err() != nil {
+			<-r.printer.turn
+			return
+		}
+		printed, last, err := r.printer.print(batch)
+		<-r.printer.turn
+
+		if err != nil {
+			r.fail(err)
+		} else if last {
+			r.stop()
+		}
+		if r.commits && len(printed) > 0 {
+			if err := shard.Commit(printed.Last()); err != nil {
+				// While the consumer goes on, losing a shard is routine.
+				if r.ctx.Err() != nil {
+					r.fail(fmt.Errorf("the last records printed from %s were not committed, and will be delivered again: %w", shard.ShardID(), err))
+				}
+				return
+			}
+		}
+		if last {
+			return
+		}
+	}
+}
+
+// stopWhenCaughtUp also gives up on any trouble that outlasts a non-zero timeout.
+func (r *reading) stopWhenCaughtUp(timeout time.Duration) {
+	// Stats costs more with more shards.
+	for shards := 0; pause(r.ctx, 10*time.Millisecond+time.Duration(shards)*100*time.Microsecond) == nil; {
+		stats := r.consumer.Stats()
+		switch shards = len(stats.Shards); {
+		case stats.CaughtUp:
+			r.stop()
+		case timeout > 0 && len(stats.Troubles) > 0 && time.Since(stats.Troubles[0].Since) > timeout:
+			r.fail(fmt.Errorf("gave up after %v: %w", timeout, stats.Troubles[0].Err))
+		}
+	}
+}

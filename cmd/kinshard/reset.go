@@ -1,0 +1,102 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/kinshard/kinshard"
+	"github.com/kinshard/kinshard/cmd/kinshard/internal/report"
+	"github.com/kinshard/kinshard/cmd/kinshard/internal/text"
+)
+
+func (a *app) resetCommand() *cobra.Command {
+	var to startFlag
+	var yes bool
+	cmd := &cobra.Command{
+		Use:   "reset -s STREAM -g GROUP --store URL --to WHEN",
+		Short: "Rewind a group, or skip it ahead",
+		Long: `Make a group forget its checkpoints and begin again at another place.
+
+It shows what will change, and asks. Running workers follow without a restart.`,
+		Example: `  kinshard reset -s orders -g billing --to 2h
+  kinshard reset -s orders -g billing --to "2026-03-14 09:30 UTC"
+  kinshard reset -s orders -g billing --to latest --yes`,
+		RunE: action(func(ctx context.Context, _ []string) error {
+			if !to.given {
+				return usagef("say where to with --to: oldest, latest, a duration ago or a date")
+			}
+			return a.withAdmin(ctx, func(admin *kinshard.Admin) error {
+				status, err := admin.Status(ctx)
+				if err != nil {
+					return err
+				}
+				r := report.Report{Group: a.group, Status: status, Now: time.Now()}
+				if err := propose(ctx, yes, r.Summary()+"\n"+r.ResetEffect(to.start), "Reset the group?"); err != nil {
+					return err
+				}
+				if err := admin.Reset(ctx, to.start); err != nil {
+					return err
+				}
+				return show("The group was reset.\n")
+			})
+		}),
+	}
+	a.addGroupFlags(cmd)
+	addStart(cmd, &to, "to", "oldest, latest, a duration ago or a date")
+	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask")
+	return cmd
+}
+
+func (a *app) deleteCommand() *cobra.Command {
+	var yes bool
+	cmd := &cobra.Command{
+		Use:   "delete -s STREAM -g GROUP --store URL",
+		Short: "Delete a group and its checkpoints",
+		Long: `Delete a group and its checkpoints from the store. The stream is not touched.
+
+It shows the group and asks, and refuses while a worker runs. If the stream no
+longer exists, give its ARN.`,
+		Example: `  kinshard delete -s orders -g billing --store sqlite:groups.db`,
+		RunE: action(func(ctx context.Context, _ []string) error {
+			return a.withAdmin(ctx, func(admin *kinshard.Admin) error {
+				var preview string
+				status, err := admin.Status(ctx)
+				switch streamGone := errors.Is(err, kinshard.ErrStreamNotFound); {
+				case err == nil:
+					preview = report.Report{Group: a.group, Status: status, Now: time.Now()}.Summary()
+				case streamGone && !strings.HasPrefix(a.stream, "arn:"):
+					return fmt.Errorf("%v; if the stream was deleted, give its ARN to -s", err)
+				case streamGone, errors.Is(err, kinshard.ErrGroupNotFound):
+					// The store may still hold the group of an earlier stream, or the rest of a delete.
+					preview = "There is no status to show: " + text.Escape(plain(err)) + "\n"
+				default:
+					return err
+				}
+				if err := propose(ctx, yes, preview+"\nThe group's checkpoints will be deleted for good.\n", "Delete the group?"); err != nil {
+					return err
+				}
+				if err := admin.Delete(ctx); err != nil {
+					return err
+				}
+				return show("The group was deleted.\n")
+			})
+		}),
+	}
+	a.addGroupFlags(cmd)
+	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask")
+	return cmd
+}
+
+// propose shows a change, and returns nil if it is to be made.
+func propose(ctx context.Context, yes bool, preview, question string) error {
+	// Ending quietly at a closed pipe would pass for having made the change.
+	if err := show(preview); err != nil && !errors.Is(err, errOutputClosed) {
+		return err
+	}
+	return confirm(ctx, yes, question)
+}
