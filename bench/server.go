@@ -19,6 +19,7 @@ const streamName = "bench"
 type serverSpec struct {
 	Shards  int
 	Backlog []backlog          // what each shard holds at the start, in order
+	Trickle trickle            // what is written afterwards
 	Config  kinesistest.Config // for the service's limits and latency
 	HTTP1   bool               // clients use HTTP/1.1 instead of HTTP/2
 }
@@ -84,8 +85,7 @@ var serverRole = newRole("kinesis", func(ctx context.Context, spec serverSpec, p
 	if err := parent.send(endpoint); err != nil {
 		return err
 	}
-	<-ctx.Done()
-	return nil
+	return spec.Trickle.write(ctx, srv)
 })
 
 // preload creates the stream and writes its backlog, each record under a key of its own.

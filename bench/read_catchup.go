@@ -1,0 +1,86 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/kinshard/kinshard"
+	"github.com/kinshard/kinshard/internal/stream"
+	"github.com/kinshard/kinshard/kinesistest"
+)
+
+const shardReadLimit = 2 << 20 // bytes of data and keys a second
+
+func init() {
+	register("catch-up", "Polling a backlog in real time, with limits on and a 20 ms round trip", func(ctx context.Context, b *bench) error {
+		for _, shards := range []int{1, 32} {
+			for _, size := range tunedSizes {
+				if err := measureCatchUp(ctx, b, shards, size); err != nil {
+					return err
+				}
+			}
+		}
+		return nil
+	})
+}
+
+// A shardRate runs from a shard's first batch to its last. The last is left out,
+// because the service charges for a page after serving it.
+type shardRate struct {
+	first, last      time.Time
+	bytes, lastBytes int
+}
+
+func measureCatchUp(ctx context.Context, b *bench, shards, size int) error {
+	s, err := startServer(ctx, b, serverSpec{
+		Shards: shards, Backlog: []backlog{{Records: 12 << 20 / size, Size: size}}, Config: kinesistest.Config{RateLimits: true, Latency: roundTrip},
+	})
+	if err != nil {
+		return err
+	}
+	defer s.stop()
+	var calls, throttled atomic.Int64
+	countCalls := func(e kinshard.Event) {
+		if e.Kind == kinshard.EventCall && e.Operation == "GetRecords" {
+			if calls.Add(1); e.Err != nil && stream.Classify(e.Err) == stream.Throttled {
+				throttled.Add(1)
+			}
+		}
+	}
+	var mu sync.Mutex
+	rates := map[string]*shardRate{}
+	_, err = readBacklog(ctx, s, kinshard.Config{OnEvent: countCalls}, s.spec.records(), func(batch kinshard.Batch) {
+		now, bytes := time.Now(), 0
+		for _, record := range batch {
+			bytes += len(record.Data) + len(record.Key)
+		}
+		mu.Lock()
+		defer mu.Unlock()
+		rate := rates[batch[0].ShardID]
+		if rate == nil {
+			rate = &shardRate{first: now}
+			rates[batch[0].ShardID] = rate
+		}
+		rate.last, rate.bytes, rate.lastBytes = now, rate.bytes+rate.lastBytes, bytes
+	})
+	if err != nil {
+		return err
+	}
+	var sum float64
+	slowest := math.Inf(1)
+	for _, rate := range rates {
+		share := 100 * float64(rate.bytes) / rate.last.Sub(rate.first).Seconds() / shardReadLimit
+		sum, slowest = sum+share, min(slowest, share)
+	}
+	name := fmt.Sprintf("%d x %s", shards, sizeName(size))
+	b.report(row{name: name + ", mean rate", unit: "% of 2 MiB/s", figure: sum / float64(shards), higherIsBetter: true, target: atLeast(95)})
+	if shards > 1 {
+		b.report(row{name: name + ", slowest shard", unit: "% of 2 MiB/s", figure: slowest, higherIsBetter: true})
+	}
+	b.report(row{name: name + ", throttled", unit: "% of calls", figure: 100 * float64(throttled.Load()) / float64(calls.Load()), target: atMost(1)})
+	return nil
+}

@@ -1,0 +1,122 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"sync/atomic"
+
+	"github.com/aws/aws-sdk-go-v2/service/kinesis"
+	"github.com/aws/aws-sdk-go-v2/service/kinesis/types"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/kinshard/kinshard"
+)
+
+// The decoder was tuned on the first three sizes, and not on the others.
+var (
+	tunedSizes   = []int{100, 1 << 10, 25 << 10}
+	untunedSizes = []int{20, 350, 6 << 10, 300 << 10}
+)
+
+// backlogOf is a few seconds of reading at the pace that the service allows.
+func backlogOf(size int) serverSpec {
+	return serverSpec{Shards: 16, Backlog: []backlog{{Records: min(40_000, 6<<20/size), Size: size}}}
+}
+
+func init() {
+	register("poll", "CPU of a whole polling consumer with commits, against the plain SDK loop", func(ctx context.Context, b *bench) error {
+		for _, size := range tunedSizes {
+			http1 := backlogOf(size)
+			http1.HTTP1 = true
+			if err := errors.Join(
+				compareCPU(ctx, b, sizeName(size), backlogOf(size), false, timesBetter(2)),
+				compareCPU(ctx, b, sizeName(size)+", HTTP/1.1", http1, false, timesBetter(2)),
+			); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	register("fanout", "CPU of a whole fan-out consumer with commits, against the SDK's event loop", func(ctx context.Context, b *bench) error {
+		for _, size := range tunedSizes {
+			if err := compareCPU(ctx, b, sizeName(size), backlogOf(size), true, timesBetter(2.2)); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	register("sizes", "The same two comparisons, at record sizes that were not tuned for", func(ctx context.Context, b *bench) error {
+		for _, fanOut := range []bool{false, true} {
+			for _, size := range untunedSizes {
+				if err := compareCPU(ctx, b, byTransport[fanOut]+", "+sizeName(size), backlogOf(size), fanOut, target{}); err != nil {
+					return err
+				}
+			}
+		}
+		return nil
+	})
+}
+
+func compareCPU(ctx context.Context, b *bench, name string, spec serverSpec, fanOut bool, goal target) error {
+	s, err := startServer(ctx, b, spec)
+	if err != nil {
+		return err
+	}
+	defer s.stop()
+	theirs := sdkLoopCPU(ctx, s)
+	if fanOut {
+		theirs = cpuPerItem(func() (int, error) { return sdkEventLoop(ctx, s) })
+	}
+	figure, baseline, err := b.compare(cpuPerItem(func() (int, error) {
+		return readBacklog(ctx, s, kinshard.Config{FanOut: fanOut}, spec.records(), nil)
+	}), theirs)
+	if err == nil {
+		b.report(row{name: name, unit: "ns/record", figure: figure, baseline: baseline, target: goal})
+	}
+	return err
+}
+
+// sdkEventLoop is the baseline for fan-out: it registers a consumer and reads
+// each shard's events up to the tip, with default SDK settings.
+func sdkEventLoop(ctx context.Context, s *server) (int, error) {
+	client := s.client()
+	summary, err := client.DescribeStreamSummary(ctx, &kinesis.DescribeStreamSummaryInput{StreamName: new(streamName)})
+	if err != nil {
+		return 0, err
+	}
+	registered, err := client.RegisterStreamConsumer(ctx, &kinesis.RegisterStreamConsumerInput{
+		StreamARN: summary.StreamDescriptionSummary.StreamARN, ConsumerName: new("sdk-" + strconv.FormatInt(readerGroups.Add(1), 10)),
+	})
+	if err != nil {
+		return 0, err
+	}
+	shards, err := sdkShardIDs(ctx, client)
+	if err != nil {
+		return 0, err
+	}
+	var total atomic.Int64
+	readers, ctx := errgroup.WithContext(ctx)
+	for _, shardID := range shards {
+		readers.Go(func() error {
+			out, err := client.SubscribeToShard(ctx, &kinesis.SubscribeToShardInput{
+				ConsumerARN: registered.Consumer.ConsumerARN, ShardId: &shardID,
+				StartingPosition: &types.StartingPosition{Type: types.ShardIteratorTypeTrimHorizon},
+			})
+			if err != nil {
+				return err
+			}
+			defer out.GetStream().Close()
+			for message := range out.GetStream().Events() {
+				event := message.(*types.SubscribeToShardEventStreamMemberSubscribeToShardEvent).Value
+				if total.Add(int64(len(event.Records))); *event.MillisBehindLatest == 0 {
+					return nil
+				}
+			}
+			return fmt.Errorf("the subscription ended before the tip: %w", out.GetStream().Err())
+		})
+	}
+	err = readers.Wait()
+	return int(total.Load()), errors.Join(err, checkRead(int(total.Load()), s.spec.records()))
+}
