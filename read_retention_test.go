@@ -47,6 +47,21 @@ func TestReadingFromAnExpiredCheckpointReportsOneGapAndGoesOnAtOnce(t *testing.T
 	})
 }
 
+func TestReadingAnOldBacklogReportsWhatExpiresWhileTheGroupIsDown(t *testing.T) {
+	onBoth(t, unlimited, 1, func(r *reading) {
+		r.put(3)
+		time.Sleep(20 * time.Hour)
+		c, _ := r.stall(kinshard.Config{MaxBatchRecords: 1}, nil)
+		r.awaitCount(1)
+		r.must(c.Close())
+		r.put(3)
+		time.Sleep(5 * time.Hour)
+		r.forget()
+		r.start(kinshard.Config{})
+		r.wantPromptly(4, 7, 1)
+	})
+}
+
 func TestReadingAShardThatWasOnlyIdleRaisesNoAlarm(t *testing.T) {
 	onBoth(t, unlimited, 1, func(r *reading) {
 		r.put(3)

@@ -55,7 +55,7 @@ type cursor struct {
 	operation  string // under way, or failed last
 	notBefore  time.Time
 	clearBy    time.Time // of the trim horizon, after starting there
-	unverified bool // the transport may have opened a new stream's shard of the same id
+	unverified bool      // the transport may have opened a new stream's shard of the same id
 }
 
 // place is everything that a page moves forward.

@@ -16,6 +16,8 @@ const (
 	idleConnections = 1024
 	// streamWindow bounds what a stalled subscription holds.
 	streamWindow = 512 << 10
+	// Each frame wakes a reader, which then writes a window update. Go's default is 16 KiB.
+	largestFrame = streamWindow / 2
 	// A dead HTTP/2 connection takes every shard on it along, and only a ping finds it.
 	pingAfter   = 15 * time.Second
 	pingTimeout = 10 * time.Second
@@ -32,6 +34,7 @@ func tuned(client kinesis.HTTPClient) (_ kinesis.HTTPClient, disconnect func()) 
 	transport.MaxIdleConns, transport.MaxIdleConnsPerHost = idleConnections, idleConnections
 	transport.HTTP2 = &http.HTTP2Config{
 		MaxReceiveBufferPerStream: streamWindow,
+		MaxReadFrameSize:          largestFrame,
 		SendPingTimeout:           pingAfter,
 		PingTimeout:               pingTimeout,
 	}

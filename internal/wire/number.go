@@ -8,22 +8,27 @@ var exactPowers = [...]float64{1, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1
 
 const exactDigits = 15
 
-// parseNumber reads a JSON number. One out of range becomes an infinity.
 func parseNumber(word []byte) (n float64, ok bool) {
-	rest, sign := word, 1.0
+	n, length := leadingNumber(word)
+	return n, length > 0 && length == len(word)
+}
+
+// leadingNumber reads the JSON number that b begins with, if it does. One out of range becomes an infinity.
+func leadingNumber(b []byte) (n float64, length int) {
+	rest, sign := b, 1.0
 	if len(rest) > 0 && rest[0] == '-' {
 		rest, sign = rest[1:], -1
 	}
 	mantissa, whole := digits(0, rest)
 	if whole == 0 || whole > 1 && rest[0] == '0' {
-		return 0, false
+		return 0, 0
 	}
 	rest = rest[whole:]
 
 	var fraction, exponent, exponentDigits int
 	if len(rest) > 0 && rest[0] == '.' {
 		if mantissa, fraction = digits(mantissa, rest[1:]); fraction == 0 {
-			return 0, false
+			return 0, 0
 		}
 		rest = rest[1+fraction:]
 	}
@@ -34,24 +39,22 @@ func parseNumber(word []byte) (n float64, ok bool) {
 		}
 		var size uint64
 		if size, exponentDigits = digits(0, rest); exponentDigits == 0 {
-			return 0, false
+			return 0, 0
 		}
 		if exponent, rest = int(size%100), rest[exponentDigits:]; negative {
 			exponent = -exponent
 		}
 	}
-	if len(rest) > 0 {
-		return 0, false
-	}
+	length = len(b) - len(rest)
 
 	switch scale := exponent - fraction; {
 	case whole+fraction > exactDigits, exponentDigits > 2, max(scale, -scale) >= len(exactPowers):
-		n, _ = strconv.ParseFloat(string(word), 64)
-		return n, true
+		n, _ = strconv.ParseFloat(string(b[:length]), 64)
+		return n, length
 	case scale < 0:
-		return sign * float64(mantissa) / exactPowers[-scale], true
+		return sign * float64(mantissa) / exactPowers[-scale], length
 	default:
-		return sign * float64(mantissa) * exactPowers[scale], true
+		return sign * float64(mantissa) * exactPowers[scale], length
 	}
 }
 

@@ -22,6 +22,8 @@ const (
 	maxRelative = 1000
 	// maxPooled keeps the buffers that a rare huge record needed out of the pool.
 	maxPooled = 2 << 20
+	// wideWindow serves large replies. On HTTP/2 each read of a body costs a write, to widen the flow window.
+	wideWindow = 320 << 10
 )
 
 // Page is a GetRecords reply or a SubscribeToShard event.
@@ -69,7 +71,10 @@ const (
 
 // member reads a name and its colon, and the value too if that is null.
 func (s *scanner) member() member {
-	var m member
+	m, length := recordMember(s.buf[s.pos:])
+	if s.pos += length; length > 0 {
+		return m
+	}
 	switch string(s.text()) {
 	case "Data":
 		m = dataMember
@@ -100,6 +105,29 @@ func (s *scanner) member() member {
 	return m
 }
 
+// recordMember is a short cut for a record's members as the service spells
+// them. It returns the length of the name and colon, or zero.
+func recordMember(b []byte) (m member, length int) {
+	const (
+		data     = `"Data":"`
+		key      = `"PartitionKey":"`
+		sequence = `"SequenceNumber":"`
+		arrival  = `"ApproximateArrivalTimestamp":1`
+	)
+	switch {
+	case len(b) < len(arrival):
+	case string(b[:len(data)]) == data:
+		return dataMember, len(data) - 1
+	case string(b[:len(key)]) == key:
+		return keyMember, len(key) - 1
+	case string(b[:len(sequence)]) == sequence:
+		return sequenceMember, len(sequence) - 1
+	case string(b[:len(arrival)]) == arrival:
+		return arrivalMember, len(arrival) - 1
+	}
+	return unknownMember, 0
+}
+
 // ignore passes over the value of a member that is not wanted here.
 func (s *scanner) ignore(m member) {
 	if m != nullMember {
@@ -121,6 +149,9 @@ var decoders = sync.Pool{New: func() any { return new(decoder) }}
 func decodePage(body io.Reader, length int64, next member, shardID string, allowance int) (Page, error) {
 	d := decoders.Get().(*decoder)
 	d.limited = io.LimitedReader{R: body, N: maxReply}
+	if length > wideWindow && allowance > 4*wideWindow && cap(d.buf) < wideWindow {
+		d.buf = make([]byte, 0, wideWindow)
+	}
 	d.reset(&d.limited)
 	page := d.page(next, allowance)
 	page.Records, page.Size = d.records.finish(shardID)
@@ -202,16 +233,31 @@ func (d *decoder) record() {
 		case keyMember:
 			b.draft.key = b.addText(d.text())
 		case sequenceMember:
-			b.draft.sequence = b.addText(d.text())
+			b.draft.sequence = b.addText(d.sequence())
 		case arrivalMember:
 			b.draft.arrived = d.number()
 		default:
 			d.ignore(m)
 		}
 	}
-	if !isSequence(b.text[b.draft.sequence.from:b.draft.sequence.to]) {
+	if b.draft.sequence.len() == 0 {
 		d.fail("a record without a valid sequence number")
 	}
+}
+
+// sequence returns nil for anything but a sequence number.
+func (d *decoder) sequence() []byte {
+	if !d.expect('"') {
+		return nil
+	}
+	if token, ok := d.untilQuote(0); ok && isSequence(token) {
+		d.pos += len(token) + 1
+		return token
+	}
+	if token := d.restOfText(); isSequence(token) {
+		return token
+	}
+	return nil
 }
 
 func (d *decoder) data() {

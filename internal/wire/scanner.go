@@ -107,6 +107,14 @@ func (s *scanner) peekPastSpace() byte {
 }
 
 func (s *scanner) expect(c byte) bool {
+	if s.pos < len(s.buf) && s.buf[s.pos] == c {
+		s.pos++
+		return true
+	}
+	return s.expectPastSpace(c)
+}
+
+func (s *scanner) expectPastSpace(c byte) bool {
 	if s.peek() != c {
 		s.fail(fmt.Sprintf("no %q", c))
 		return false
@@ -287,6 +295,11 @@ func (s *scanner) skip(depth int) {
 
 // number returns the next value, which must be a number.
 func (s *scanner) number() float64 {
+	// The short cut is for a number that is plainly all in the window.
+	if n, length := leadingNumber(s.buf[s.pos:]); length > 0 && s.pos+length < len(s.buf) && s.buf[s.pos+length] == ',' {
+		s.pos += length
+		return n
+	}
 	n, ok := parseNumber(s.word())
 	if !ok {
 		s.fail("a bad number")

@@ -71,7 +71,7 @@ func (s *Subscription) Next() (Page, error) {
 		case string(messageType) != "event":
 			return Page{}, s.exception()
 		case string(eventType) == "SubscribeToShardEvent":
-			page, err := decodePage(&s.payload, -1, continuationMember, s.shardID, math.MaxInt)
+			page, err := decodePage(&s.payload, int64(s.payload.left), continuationMember, s.shardID, math.MaxInt)
 			if err == nil {
 				err = s.payload.verify()
 			}

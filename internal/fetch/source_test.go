@@ -1,0 +1,208 @@
+package fetch_test
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/kinshard/kinshard/internal/fetch"
+	"github.com/kinshard/kinshard/internal/kpl"
+	"github.com/kinshard/kinshard/internal/seq"
+	"github.com/kinshard/kinshard/internal/stream"
+	"github.com/kinshard/kinshard/kinesistest"
+)
+
+// The root package tests reading as users meet it. These tests cover what it cannot aim at.
+
+const shard = "shardId-000000000000"
+
+type rig struct {
+	*testing.T
+	srv    *kinesistest.Server
+	source *fetch.Source
+}
+
+func withSource(t *testing.T, fanOut string, test func(*rig)) {
+	t.Helper()
+	synctest.Test(t, func(t *testing.T) {
+		r := &rig{T: t, srv: kinesistest.NewServer(kinesistest.Config{EmptyPages: 2})}
+		t.Cleanup(r.srv.Close)
+		r.must(r.srv.CreateStream("s", 1))
+		client, err := stream.New(stream.Config{Stream: "s", API: r.srv.Client()})
+		r.must(err)
+		info, err := client.Describe(t.Context())
+		r.must(err)
+		r.source = fetch.NewSource(fetch.Options{
+			Client: client, FanOut: fanOut, MaxBufferedBytes: 8 << 20, PollInterval: time.Second, IdleInterval: time.Second,
+		}, info)
+		r.must(r.source.Prepare(t.Context()))
+		test(r)
+	})
+}
+
+func onBoth(t *testing.T, test func(*rig)) {
+	t.Helper()
+	t.Run("polling", func(t *testing.T) { withSource(t, "", test) })
+	t.Run("fan-out", func(t *testing.T) { withSource(t, "name", test) })
+}
+
+func (r *rig) must(err error) {
+	r.Helper()
+	if err != nil {
+		r.Fatal(err)
+	}
+}
+
+func (r *rig) put(data []byte) kinesistest.Record {
+	r.Helper()
+	time.Sleep(time.Second)
+	stored, err := r.srv.Put("s", "k", data)
+	r.must(err)
+	return stored
+}
+
+func (r *rig) open(from seq.Position) *fetch.Reader {
+	reader := r.source.Open(r.Context(), shard, from, time.Time{})
+	r.Cleanup(reader.Close)
+	return reader
+}
+
+func (r *rig) wantEnd(reader *fetch.Reader, want error) {
+	r.Helper()
+	if batch, err := reader.Next(nil); !errors.Is(err, want) {
+		r.Fatalf("got %d records and error %v, want %v", len(batch.Records), err, want)
+	}
+}
+
+func TestAReaderOpenedAfterTheStreamWasRecreatedReadsNothing(t *testing.T) {
+	for name, from := range map[string]func(old kinesistest.Record) seq.Position{
+		"oldest":   func(kinesistest.Record) seq.Position { return seq.Position{} },
+		"time":     func(old kinesistest.Record) seq.Position { return seq.Position{Time: old.Arrived} },
+		"sequence": func(old kinesistest.Record) seq.Position { return seq.Position{Sequence: old.Sequence} },
+	} {
+		t.Run(name, func(t *testing.T) {
+			onBoth(t, func(r *rig) {
+				old := r.put(nil)
+				r.must(r.srv.DeleteStream("s"))
+				r.must(r.srv.CreateStream("s", 1))
+				r.put(nil)
+				r.wantEnd(r.open(from(old)), fetch.ErrStreamGone)
+			})
+		})
+	}
+}
+
+func TestAnExpiredShardIsToldFromADeletedStream(t *testing.T) {
+	onBoth(t, func(r *rig) {
+		r.must(r.srv.Resize("s", 2))
+		time.Sleep(25 * time.Hour)
+		r.wantEnd(r.open(seq.Position{}), fetch.ErrShardExpired)
+		r.must(r.srv.DeleteStream("s"))
+		r.wantEnd(r.open(seq.Position{}), fetch.ErrStreamGone)
+	})
+}
+
+func TestAStartInTheFutureWaitsForItsTime(t *testing.T) {
+	onBoth(t, func(r *rig) {
+		r.put([]byte("early"))
+		time.AfterFunc(10*time.Minute, func() { _, _ = r.srv.Put("s", "k", []byte("due")) })
+		batch, err := r.open(seq.Position{Time: time.Now().Add(5 * time.Minute)}).Next(nil)
+		if r.must(err); string(batch.Records[0].Data) != "due" {
+			r.Errorf("got %q", batch.Records[0].Data)
+		}
+	})
+}
+
+func TestTheTipWaitsForRecordsThatAreNotHandedOver(t *testing.T) {
+	onBoth(t, func(r *rig) {
+		r.put(nil)
+		reader := r.open(seq.Position{})
+		_, err := reader.Next(nil)
+		r.must(err)
+		time.Sleep(20 * time.Second)
+		waiting := r.put(nil)
+		time.Sleep(time.Minute)
+		if p := reader.Progress(); p.Tip.IsZero() || p.Tip.After(waiting.Arrived) || !p.Oldest.Equal(waiting.Arrived) {
+			r.Errorf("a record of %v waits, and the progress is %+v", waiting.Arrived, p)
+		}
+		_, err = reader.Next(nil)
+		r.must(err)
+		time.Sleep(6 * time.Minute)
+		if p := reader.Progress(); !p.Tip.After(waiting.Arrived) || !p.Oldest.IsZero() || !p.CaughtUp {
+			r.Errorf("all is handed over, and the progress is %+v", p)
+		}
+	})
+}
+
+func TestCloseInterruptsNextAndReturnsAllMemory(t *testing.T) {
+	onBoth(t, func(r *rig) {
+		r.put(make([]byte, 500<<10))
+		r.put(make([]byte, 500<<10))
+		for after := time.Duration(0); after < 2*time.Second; after += 70 * time.Millisecond {
+			reader := r.open(seq.Position{})
+			var closers sync.WaitGroup
+			for range 2 {
+				closers.Go(func() { time.Sleep(after); reader.Close() })
+			}
+			var err error
+			for err == nil {
+				_, err = reader.Next(nil)
+			}
+			if closers.Wait(); !errors.Is(err, context.Canceled) || r.source.BufferedBytes() != 0 {
+				r.Fatalf("closed after %v: error %v, %d bytes held", after, err, r.source.BufferedBytes())
+			}
+		}
+	})
+}
+
+func TestALookupSurvivesTheReaderThatBeganIt(t *testing.T) {
+	withSource(t, "", func(r *rig) {
+		r.put(nil)
+		var calls atomic.Int64
+		r.srv.Intercept(func(c *kinesistest.Call) error {
+			if c.Op == "DescribeStreamSummary" && calls.Add(1) == 1 {
+				return c.Hang()
+			}
+			return nil
+		})
+		leader, began := r.open(seq.Position{}), time.Now()
+		go func() { _, _ = leader.Next(nil) }()
+		time.AfterFunc(time.Second, leader.Close)
+		synctest.Wait()
+		_, err := r.open(seq.Position{}).Next(nil)
+		if took := time.Since(began); err != nil || took < time.Second || took > 2*time.Second {
+			r.Errorf("error %v after %v", err, took)
+		}
+	})
+}
+
+func TestPeekFindsTheFirstUnreadRecord(t *testing.T) {
+	withSource(t, "name", func(r *rig) {
+		var builder kpl.Builder
+		builder.Add("k", "", nil)
+		builder.Add("k", "", nil)
+		plain, aggregate := r.put(nil), r.put(builder.Append(nil))
+		for name, tc := range map[string]struct {
+			from seq.Position
+			want time.Time
+		}{
+			"oldest":              {seq.Position{}, plain.Arrived},
+			"after a record":      {seq.Position{Sequence: plain.Sequence}, aggregate.Arrived},
+			"inside an aggregate": {seq.Position{Sequence: aggregate.Sequence}, aggregate.Arrived},
+			"after its last part": {seq.Position{Sequence: aggregate.Sequence, Sub: 1}, time.Time{}},
+			"in the future":       {seq.Position{Time: time.Now().Add(time.Hour)}, time.Time{}},
+		} {
+			if got, ok, err := r.source.Peek(r.Context(), shard, tc.from, time.Time{}); err != nil || !got.Equal(tc.want) || ok == tc.want.IsZero() {
+				r.Errorf("%s: %v, %v, %v; want %v", name, got, ok, err, tc.want)
+			}
+		}
+		r.srv.Intercept(func(*kinesistest.Call) error { return kinesistest.ErrDisconnect })
+		if _, _, err := r.source.Peek(r.Context(), shard, seq.Position{}, time.Time{}); err == nil {
+			r.Error("no error from an unreachable service")
+		}
+	})
+}

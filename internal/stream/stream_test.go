@@ -1,0 +1,156 @@
+package stream_test
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"net/http"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/kinesis"
+	"github.com/aws/aws-sdk-go-v2/service/kinesis/types"
+
+	"github.com/kinshard/kinshard/internal/stream"
+	"github.com/kinshard/kinshard/kinesistest"
+)
+
+func withClient(t *testing.T, service kinesistest.Config, test func(*testing.T, *kinesistest.Server, *stream.Client), options ...func(*kinesis.Options)) {
+	t.Helper()
+	synctest.Test(t, func(t *testing.T) {
+		srv := kinesistest.NewServer(service)
+		defer srv.Close()
+		client, err := stream.New(stream.Config{Stream: "s", API: srv.Client(options...), Timeout: time.Second})
+		if err := errors.Join(err, srv.CreateStream("s", 3)); err != nil {
+			t.Fatal(err)
+		}
+		defer client.Close()
+		test(t, srv, client)
+	})
+}
+
+func TestNewNamesWhatIsWrong(t *testing.T) {
+	for name, want := range map[string]string{
+		"":                       "Stream field is empty",
+		"two words":              "neither a stream ARN nor a name",
+		"arn:aws:s3:::bucket":    "neither a stream ARN nor a name",
+		strings.Repeat("n", 129): "neither a stream ARN nor a name",
+		"fine":                   "no AWS region",
+	} {
+		if _, err := stream.New(stream.Config{Stream: name, API: kinesis.New(kinesis.Options{})}); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%.20q: error %v, want %q", name, err, want)
+		}
+	}
+}
+
+func TestEachCallIsOneClassifiedAttempt(t *testing.T) {
+	for failure, want := range map[error]stream.Class{
+		&kinesistest.Error{Code: "ProvisionedThroughputExceededException"}:      stream.Throttled,
+		&kinesistest.Error{Code: "KMSThrottlingException"}:                      stream.Throttled,
+		&kinesistest.Error{Code: "Proxy", Status: http.StatusTooManyRequests}:   stream.Throttled,
+		&kinesistest.Error{Code: "ExpiredIteratorException"}:                    stream.Expired,
+		&kinesistest.Error{Code: "ResourceInUseException"}:                      stream.InUse,
+		&kinesistest.Error{Code: "ResourceNotFoundException"}:                   stream.NotFound,
+		&kinesistest.Error{Code: "KMSOptInRequired"}:                            stream.Denied,
+		&kinesistest.Error{Code: "Proxy", Status: http.StatusForbidden}:         stream.Denied,
+		&kinesistest.Error{Code: "ValidationException"}:                         stream.Invalid,
+		&kinesistest.Error{Code: "ExpiredTokenException"}:                       stream.Transient,
+		&kinesistest.Error{Code: "Busy", Status: http.StatusServiceUnavailable}: stream.Transient,
+		kinesistest.ErrDisconnect:                                               stream.Transient,
+	} {
+		withClient(t, kinesistest.Config{}, func(t *testing.T, srv *kinesistest.Server, client *stream.Client) {
+			attempts := 0
+			srv.Intercept(func(*kinesistest.Call) error { attempts++; return failure })
+			if _, err := client.Describe(t.Context()); err == nil || stream.Classify(err) != want || attempts != 1 {
+				t.Errorf("%v: %d attempts, error %v, want class %d", failure, attempts, err, want)
+			}
+		})
+	}
+}
+
+func TestMissingCredentialsNeedAnOperator(t *testing.T) {
+	withClient(t, kinesistest.Config{}, func(t *testing.T, _ *kinesistest.Server, client *stream.Client) {
+		if _, err := client.Describe(t.Context()); err == nil || stream.Classify(err) != stream.Denied {
+			t.Errorf("got %v", err)
+		}
+	}, func(o *kinesis.Options) {
+		o.Credentials = aws.CredentialsProviderFunc(func(context.Context) (aws.Credentials, error) { return aws.Credentials{}, errors.New("none") })
+	})
+}
+
+func TestAHungCallEndsAtItsDeadline(t *testing.T) {
+	withClient(t, kinesistest.Config{}, func(t *testing.T, srv *kinesistest.Server, client *stream.Client) {
+		srv.Intercept((*kinesistest.Call).Hang)
+		began := time.Now()
+		if _, err := client.Shards(t.Context()); !errors.Is(err, context.DeadlineExceeded) || time.Since(began) != time.Second {
+			t.Errorf("error %v after %v", err, time.Since(began))
+		}
+	})
+}
+
+func TestDescribeNeverPutsTheServiceClockASecondOut(t *testing.T) {
+	for _, skew := range []time.Duration{0, -time.Hour, 90 * time.Second} {
+		withClient(t, kinesistest.Config{ClockSkew: skew}, func(t *testing.T, _ *kinesistest.Server, client *stream.Client) {
+			time.Sleep(1700 * time.Millisecond)
+			info, err := client.Describe(t.Context())
+			if late := skew - info.Skew; err != nil || late < 0 || late >= time.Second || skew == 0 && late != 0 {
+				t.Errorf("a skew of %v is seen as %v; error %v", skew, info.Skew, err)
+			}
+		})
+	}
+}
+
+func TestShardsFollowsPagesAndRefusesATornListing(t *testing.T) {
+	withClient(t, kinesistest.Config{ListShardsPageSize: 2}, func(t *testing.T, srv *kinesistest.Server, client *stream.Client) {
+		open := srv.OpenShards("s")
+		if _, err := srv.Merge("s", open[0], open[1]); err != nil {
+			t.Fatal(err)
+		}
+		shards, err := client.Shards(t.Context())
+		if err != nil || len(shards) != 4 || len(stream.Open(shards)) != 2 || len(shards[3].Parents) != 2 {
+			t.Fatalf("got %+v, %v", shards, err)
+		}
+		srv.Intercept(func(c *kinesistest.Call) error {
+			body, _ := c.Run()
+			var page map[string]json.RawMessage
+			_ = json.Unmarshal(body, &page)
+			delete(page, "NextToken")
+			body, _ = json.Marshal(page)
+			return c.Reply(body)
+		})
+		if _, err := client.Shards(t.Context()); err == nil || stream.Classify(err) != stream.Transient {
+			t.Errorf("half a listing gave error %v", err)
+		}
+	})
+}
+
+func TestARegistrationIsFoundByNameAndByARN(t *testing.T) {
+	withClient(t, kinesistest.Config{}, func(t *testing.T, srv *kinesistest.Server, client *stream.Client) {
+		want, err := client.Register(t.Context(), srv.StreamARN("s"), "c")
+		if want.Status = types.ConsumerStatusActive; err != nil {
+			t.Fatal(err)
+		}
+		for _, name := range []string{"c", want.ARN} {
+			if got, err := client.Consumer(t.Context(), srv.StreamARN("s"), name); err != nil || got != want {
+				t.Errorf("%s: got %v, %v", name, got, err)
+			}
+		}
+		if _, err := client.Register(t.Context(), srv.StreamARN("s"), "c"); err == nil || stream.Classify(err) != stream.InUse {
+			t.Errorf("a second registration gave %v", err)
+		}
+	})
+}
+
+func TestHashKeysAreExactlyThe128BitDecimals(t *testing.T) {
+	for text, valid := range map[string]bool{
+		"0": true, "340282366920938463463374607431768211455": true,
+		"340282366920938463463374607431768211456": false, "": false, "01": false, "-1": false, "1e3": false,
+	} {
+		if h, ok := stream.ParseHash(text); ok != valid || ok && h.String() != text {
+			t.Errorf("%q: got %v, %v", text, h, ok)
+		}
+	}
+}
