@@ -31,6 +31,7 @@ type Store struct {
 	lanes      map[store.Lane]*mongo.Collection
 	owned      []*mongo.Client
 	standalone bool
+	sessions   sessions
 }
 
 type document struct {

@@ -165,6 +165,7 @@ func (s *Store) Database() *mongo.Database { return s.db }
 // Close closes the connections that the store opened. The client of a database
 // given to [New] stays open.
 func (s *Store) Close() error {
+	s.sessions.end()
 	var errs []error
 	for _, client := range s.owned {
 		errs = append(errs, disconnect(client))

@@ -40,11 +40,11 @@ type txWriter struct {
 	fn    func(context.Context, *mongo.Database) error
 }
 
-func (w txWriter) Put(ctx context.Context, key string, value []byte, expect store.Version) (_ store.Version, err error) {
+func (w txWriter) Put(ctx context.Context, key string, value []byte, expect store.Version) (store.Version, error) {
 	if w.store.standalone {
 		return "", fmt.Errorf("mongo: %w: InTx needs a replica set, and the server is standalone", store.ErrSetup)
 	}
-	session, err := w.store.db.Client().StartSession()
+	session, err := w.store.sessions.take(w.store.db.Client())
 	if err != nil {
 		return "", classify(err)
 	}
@@ -56,7 +56,7 @@ func (w txWriter) Put(ctx context.Context, key string, value []byte, expect stor
 		if !committed {
 			tx.rollBack(ctx)
 		}
-		session.EndSession(ctx)
+		w.store.sessions.release(ctx, session, committed)
 	}()
 
 	if err := tx.begin(ctx); err != nil {
@@ -94,9 +94,11 @@ func (tx transaction) begin(ctx context.Context) error {
 			return err
 		}
 	}
-	return tx.session.StartTransaction(options.Transaction().SetWriteConcern(writeconcern.Majority()).
-		SetReadConcern(readconcern.Majority()).SetReadPreference(readpref.Primary()))
+	return tx.session.StartTransaction(durable)
 }
+
+var durable = options.Transaction().SetWriteConcern(writeconcern.Majority()).
+	SetReadConcern(readconcern.Majority()).SetReadPreference(readpref.Primary())
 
 func (tx transaction) commit(ctx context.Context) (err error) {
 	if !tx.session.TransactionRunning() {
@@ -131,17 +133,11 @@ func (tx transaction) wasPreempted(ctx context.Context) bool {
 	return errors.Is(err, mongo.ErrNoDocuments) || err == nil && found.Version != tx.expect && found.Version != tx.doc.Version
 }
 
-// rollBack frees the transaction's locks and takes back the note, so that nobody
-// ends the session once it serves other work. What fails here, preempt repairs.
+// rollBack frees the transaction's locks. If it fails, the item's next writer does.
 func (tx transaction) rollBack(ctx context.Context) {
 	_ = tx.session.AbortTransaction(ctx)
 	// The driver sends no abort after a commit that may not have arrived.
-	ctx = store.WithLane(mongo.NewSessionContext(ctx, nil), store.Leases)
-	if tx.store.kill(ctx, tx.session.ID()) == nil {
-		filter := tx.item()
-		filter["session"] = tx.session.ID()
-		_, _ = tx.store.items(ctx).UpdateOne(ctx, filter, bson.M{"$unset": bson.M{"session": ""}})
-	}
+	_ = tx.store.kill(store.WithLane(mongo.NewSessionContext(ctx, nil), store.Leases), tx.session.ID())
 }
 
 // latest reads writes that no majority has yet, such as a transaction's note.

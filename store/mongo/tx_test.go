@@ -2,6 +2,7 @@ package mongo_test
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -175,4 +176,31 @@ func TestCommitThatNeverArrivesIsNoSuccess(t *testing.T) {
 	}
 	l.takeOver()
 	l.want("rival", "rival")
+}
+
+func TestNotedSessionsNeverServeOtherWork(t *testing.T) {
+	l := newLedger(t)
+	var used []string
+	checkpoint := func(outcome error) {
+		version, err := l.worker.InTx(func(ctx context.Context, _ *driver.Database) error {
+			used = append(used, driver.SessionFromContext(ctx).ID().String())
+			return outcome
+		}).Put(t.Context(), shard, []byte("1"), l.version)
+		l.wantError(err, outcome)
+		l.version = cmp.Or(version, l.version)
+	}
+	checkpoint(nil)
+	checkpoint(errors.New("failed"))
+	checkpoint(nil)
+	if used[0] != used[1] || used[1] == used[2] {
+		t.Errorf("a session should be used again after a commit, and only then: %v", used)
+	}
+	for range 10 {
+		session, err := l.worker.Database().Client().StartSession()
+		drivertest.Check(t, err)
+		defer session.EndSession(t.Context())
+		if slices.Contains(used, session.ID().String()) {
+			t.Fatal("the client lent out a session that another worker may kill")
+		}
+	}
 }
