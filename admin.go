@@ -78,7 +78,7 @@ func (a *Admin) Reset(ctx context.Context, start Start) error {
 		}
 		_, listing, err := s.list(ctx)
 		if err == nil {
-			origin = start.origin(group.Generation+1, s.info, listing)
+			origin = start.origin(group.Generation+1, s.info)
 			group.Begin(origin, listing)
 		}
 		return err

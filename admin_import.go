@@ -67,7 +67,7 @@ func (a *Admin) Import(ctx context.Context, checkpoints []Checkpoint) error {
 	})
 	if err == nil {
 		group.SkipOrder = a.cfg.SkipReshardOrder
-		group.Begin(a.cfg.Start.origin(group.Generation, s.info, listing), listing)
+		group.Begin(a.cfg.Start.origin(group.Generation, s.info), listing)
 		err = s.items.WriteGroup(ctx, group)
 	}
 	if errors.Is(err, store.ErrConflict) {

@@ -106,9 +106,8 @@ func (a *amender) amend(ctx context.Context) error {
 	for _, apply := range changes {
 		apply(d)
 	}
-	if err := a.relist(ctx, d); err != nil {
-		return err
-	}
+	// A listing that fails must not hold up the rest, such as a dead member's shards.
+	listErr := a.relist(ctx, d)
 
 	changed := func() bool { return d.Origin != stored.Origin || !d.Equal(stored.Group) }
 	if d.balance {
@@ -124,11 +123,13 @@ func (a *amender) amend(ctx context.Context) error {
 	}
 	a.orderSet = true
 	clear(a.profiles)
-	a.mu.Lock()
-	a.changes = slices.Clone(a.changes[len(changes):])
-	a.mu.Unlock()
+	if listErr == nil {
+		a.mu.Lock()
+		a.changes = slices.Clone(a.changes[len(changes):])
+		a.mu.Unlock()
+	}
 	a.publish(d.Group, ticket)
-	return nil
+	return listErr
 }
 
 // found begins a generation where the stored group has none that fits.
@@ -163,7 +164,7 @@ func (a *amender) found(ctx context.Context, d *draft, known *lease.Group) error
 			return finalError{fmt.Errorf("kinshard: in Shards: stream %q has no shard %s", a.client, id)}
 		}
 	}
-	d.Begin(start.origin(d.Generation+1, a.info, listing), listing)
+	d.Begin(start.origin(d.Generation+1, a.info), listing)
 	return nil
 }
 
@@ -215,15 +216,26 @@ func (a *amender) relist(ctx context.Context, d *draft) error {
 	before := maps.Clone(d.Entries)
 	expired, err := d.Rebuild(listing)
 	d.balance = d.balance || len(expired) > 0 || len(before) != len(d.Entries)
-	// Said before the swap, whose reply may be lost. A shard that has expired
-	// already held nothing from a start that is still retained.
-	for _, shard := range expired {
-		if !a.mourned[shard] && d.Start.Before(a.now().Add(-a.info.Retention)) {
-			a.mourned[shard] = true
-			a.reportGap(shard.ID(), errors.New("the shard expired before it was read to its end"))
-		}
-	}
+	a.mourn(ctx, d.Start, expired)
 	return err
+}
+
+// mourn reports shards that expired unfinished. It comes before the swap, whose
+// reply may be lost.
+func (a *amender) mourn(ctx context.Context, start time.Time, expired []plan.Shard) {
+	expired = slices.DeleteFunc(expired, func(shard plan.Shard) bool { return a.mourned[shard] })
+	if len(expired) == 0 {
+		return
+	}
+	// An expired shard held nothing from a start that is still retained. Retention
+	// may have been lowered since the worker began.
+	if info, err := a.client.Describe(ctx); err == nil && start.After(info.Now.Add(time.Second-info.Retention)) {
+		return
+	}
+	for _, shard := range expired {
+		a.mourned[shard] = true
+		a.reportGap(shard.ID(), errors.New("the shard expired before it was read to its end"))
+	}
 }
 
 func (a *amender) list(ctx context.Context) ([]plan.Node, error) {

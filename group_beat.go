@@ -43,8 +43,9 @@ func (w *worker) beat(ctx context.Context) *lease.Member {
 // beatOnce extends the term only once the worker knows the current assignment,
 // so that a worker which cannot learn of a move also stops reading.
 func (w *worker) beatOnce(ctx context.Context, member *lease.Member, watch *lease.Watch, sent time.Time) error {
-	// A call that hangs must leave time for another try within the lease.
-	ctx, cancel := context.WithTimeout(ctx, 2*w.period)
+	// A call that hangs must leave time for another try within the lease. A stop does
+	// not cut it short, or the member's item could be created after it has left.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*w.period)
 	defer cancel()
 	roster, err := member.Beat(ctx)
 	if err != nil {

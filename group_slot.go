@@ -97,7 +97,7 @@ func (s *slot) nextOrder() *order {
 
 // follow runs one reader after another until the order ends.
 func (s *slot) follow(o *order) {
-	bid := lease.Bid{Member: o.term.Member, Origin: o.origin, Now: s.now, Group: s.view}
+	bid := lease.Bid{Member: o.term.Member, Origin: o.origin, Group: s.view}
 	failures := 0
 	for o.ctx.Err() == nil {
 		held, item, err := s.claim.Acquire(o.ctx, bid)
@@ -106,10 +106,10 @@ func (s *slot) follow(o *order) {
 			<-o.ctx.Done()
 		case item.Generation > o.origin.Generation:
 			s.propose(func(d *draft) { d.reached = max(d.reached, item.Generation) })
-			<-o.ctx.Done()
+			s.awaitGroup(o)
 		case item.Finished:
 			s.finish(o.origin.Generation, item.Children)
-			<-o.ctx.Done()
+			s.awaitGroup(o)
 		case held == nil:
 			_ = backoff.Sleep(o.ctx, s.handoverPoll())
 		default:
@@ -126,6 +126,10 @@ func (s *slot) follow(o *order) {
 		}
 	}
 }
+
+// awaitGroup waits for a proposed change to end the order. It does not wait for
+// ever, because the store may lose the change before this worker has seen it.
+func (s *slot) awaitGroup(o *order) { _ = backoff.Sleep(o.ctx, s.cfg.LeaseTimeout) }
 
 // read runs one reader, and gives up its lease.
 func (s *slot) read(o *order, held *lease.Lease) outcome {

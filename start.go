@@ -7,7 +7,6 @@ import (
 
 	"github.com/kinshard/kinshard/internal/backoff"
 	"github.com/kinshard/kinshard/internal/lease"
-	"github.com/kinshard/kinshard/internal/plan"
 	"github.com/kinshard/kinshard/internal/stream"
 )
 
@@ -71,13 +70,13 @@ func (s Start) check() error {
 }
 
 // origin fixes s as the beginning of a generation.
-func (s Start) origin(generation int64, info stream.Info, listing []plan.Node) lease.Origin {
+func (s Start) origin(generation int64, info stream.Info) lease.Origin {
 	if s == Latest {
 		s = At(info.Now)
 	}
 	return lease.Origin{
 		Generation: generation, StreamCreated: info.Created, Start: s.at,
-		Began: info.Now.Truncate(time.Millisecond), NewestShard: plan.Newest(listing),
+		Began: info.Now.Truncate(time.Millisecond),
 	}
 }
 

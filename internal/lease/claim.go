@@ -37,8 +37,6 @@ func (it *Items) Claim(shard plan.Shard) *Claim { return &Claim{items: it, shard
 type Bid struct {
 	Member string
 	Origin Origin
-	// Now returns the service's time.
-	Now func() time.Time
 	// Group returns the latest group item that the member has seen.
 	Group func() *Group
 }
@@ -61,7 +59,7 @@ func (c *Claim) Acquire(ctx context.Context, bid Bid) (lease *Lease, item Shard,
 		item.Owner, c.as = bid.Member, bid.Member
 		item.Epoch++
 		if item.Checkpoint == nil && item.CaughtUp.IsZero() {
-			item.CaughtUp = bid.Origin.Owed(c.shard, bid.Now())
+			item.CaughtUp = bid.Origin.Owed()
 		}
 		if item, err = c.write(ctx, item); err != nil {
 			return err

@@ -1,12 +1,11 @@
 package lease
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"reflect"
-	"strings"
 	"time"
 )
 
@@ -54,32 +53,57 @@ func randomID() string {
 	return fmt.Sprintf("%015x", rand.Uint64()>>4)
 }
 
-// unknown holds the members of an object that a later release added. They are
-// written back, so that a mixed fleet loses none of them.
-type unknown map[string]json.RawMessage
+// unknown holds the members of an object that a later release added, or added
+// to. Each is written back unless this release has changed it, so that a mixed
+// fleet loses nothing.
+type unknown map[string]kept
+
+// kept is a member as it was read, and as this release would have written it.
+type kept struct{ stored, understood json.RawMessage }
 
 func marshal[T any](known T, rest unknown) ([]byte, error) {
-	value, err := json.Marshal(known)
-	if err != nil || len(rest) == 0 {
-		return value, err
+	if len(rest) == 0 {
+		return json.Marshal(known)
 	}
-	tail, err := json.Marshal(rest)
+	members, err := membersOf(known)
 	if err != nil {
 		return nil, err
 	}
-	tail[0] = ','
-	return append(value[:len(value)-1], tail...), nil
+	for name, was := range rest {
+		if bytes.Equal(members[name], was.understood) {
+			members[name] = was.stored
+		}
+	}
+	return json.Marshal(members)
 }
 
-func unmarshal[T any](value []byte, known T) (rest unknown, err error) {
-	if err := errors.Join(json.Unmarshal(value, known), json.Unmarshal(value, &rest)); err != nil {
+func unmarshal[T any](value []byte, known T) (unknown, error) {
+	// One pass is enough unless there is something to keep.
+	strict := json.NewDecoder(bytes.NewReader(value))
+	strict.DisallowUnknownFields()
+	if strict.Decode(known) == nil && strict.InputOffset() == int64(len(value)) {
+		return nil, nil //nolint:nilnil // A nil map is an empty one.
+	}
+	var stored map[string]json.RawMessage
+	if err := errors.Join(json.Unmarshal(value, known), json.Unmarshal(value, &stored)); err != nil {
 		return nil, err
 	}
-	for _, field := range reflect.VisibleFields(reflect.TypeOf(known).Elem()) {
-		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
-		delete(rest, name)
+	understood, err := membersOf(known)
+	rest := unknown{}
+	for name, member := range stored {
+		if !bytes.Equal(member, understood[name]) {
+			rest[name] = kept{member, understood[name]}
+		}
 	}
-	return rest, nil
+	return rest, err
+}
+
+func membersOf[T any](object T) (members map[string]json.RawMessage, err error) {
+	value, err := json.Marshal(object)
+	if err == nil {
+		err = json.Unmarshal(value, &members)
+	}
+	return members, err
 }
 
 // duration is stored as text such as "5s".

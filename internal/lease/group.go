@@ -20,8 +20,6 @@ type Origin struct {
 	// Start is where a shard without a checkpoint opens; zero is its oldest record.
 	Start time.Time `json:"start,omitzero"`
 	Began time.Time `json:"began,omitzero"`
-	// NewestShard was the highest shard when the generation began.
-	NewestShard plan.Shard `json:"newestShard"`
 }
 
 // Position returns where a shard's reading resumes.
@@ -33,13 +31,10 @@ func (o Origin) Position(item Shard) seq.Position {
 }
 
 // Owed returns the time from which retention taking a record of an unread shard
-// would be a loss. A shard born after the generation began has lost nothing when
-// it is reached, or its parent would have expired unfinished.
-func (o Origin) Owed(shard plan.Shard, now time.Time) time.Time {
-	switch {
-	case shard > o.NewestShard:
-		return now
-	case o.Start.IsZero():
+// would be a loss. That holds for a later shard too, which may have waited for
+// days since its parents were finished.
+func (o Origin) Owed() time.Time {
+	if o.Start.Before(o.StreamCreated) { // as good as the oldest record
 		return o.Began
 	}
 	return o.Start
@@ -93,6 +88,17 @@ type groupBody struct {
 	After      map[plan.Shard][]plan.Shard `json:"after,omitempty"`
 }
 
+// entries returns about how many entries there are.
+func (b *groupBody) entries() int {
+	n := len(b.Unassigned) + len(b.After)
+	for _, seat := range b.Members {
+		if seat != nil {
+			n += len(seat.Shards)
+		}
+	}
+	return n
+}
+
 // seatBody is a member within the group item.
 type seatBody struct {
 	seatFields
@@ -125,7 +131,7 @@ func (it *Items) ReadGroup(ctx context.Context) (*Group, error) {
 		Group: plan.NewGroup(), Origin: body.Origin, Revision: body.Revision, Deleted: body.Deleted, Version: version,
 		unknown: body.unknown, memberUnknown: map[string]unknown{},
 	}
-	g.SkipOrder = body.SkipOrder
+	g.SkipOrder, g.Entries = body.SkipOrder, make(map[plan.Shard]plan.Entry, body.entries())
 	edit := func(shards []plan.Shard, change func(*plan.Entry, plan.Shard)) {
 		var e plan.Entry
 		for _, shard := range shards {

@@ -135,7 +135,7 @@ func (m *Member) write(ctx context.Context) error {
 		if stored.Beat < m.joined {
 			return ErrEvicted
 		}
-		m.version = version
+		m.version, m.body.unknown = version, stored.unknown
 	}
 	m.body.Beat++
 	m.body.Time = time.Now().UTC()

@@ -35,6 +35,7 @@ func (s shardSet) MarshalText() (text []byte, _ error) {
 }
 
 func (s *shardSet) UnmarshalText(text []byte) error {
+	*s = nil
 	for span := range strings.FieldsFuncSeq(string(text), func(r rune) bool { return r == ',' }) {
 		from, to, isRange := strings.Cut(span, "-")
 		if !isRange {
