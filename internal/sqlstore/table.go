@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/kinshard/kinshard/internal/backoff"
 	"github.com/kinshard/kinshard/internal/storekey"
 	"github.com/kinshard/kinshard/store"
 )
@@ -31,8 +32,9 @@ const (
 type Dialect struct {
 	Name     string
 	Classify func(error) Fault
-	// LockPause returns how long to wait after the nth Locked fault in a row.
-	LockPause func(lane store.Lane, n int) time.Duration
+	// Queue, if set, returns how one call waits for a lock. Without it, the call
+	// backs off briefly.
+	Queue func(context.Context) Place
 	// Configure and Restore, if set, run on a connection before and after each
 	// transaction. Lock, if set, is the transaction's first statement.
 	Configure, Restore, Lock string
@@ -49,17 +51,37 @@ func (d Dialect) Wrap(err error) error {
 	return fmt.Errorf("%s: %w", d.Name, err)
 }
 
+// Place is one call's place among those that want a lock.
+type Place interface {
+	// Wait returns when the call may make its next attempt, counted from 1.
+	Wait(ctx context.Context, attempt int) error
+	Leave()
+}
+
+type unqueued struct{}
+
+func (unqueued) Leave() {}
+
+func (unqueued) Wait(ctx context.Context, attempt int) error {
+	if attempt == 1 {
+		return nil
+	}
+	return backoff.Sleep(ctx, backoff.Jittered(attempt, time.Millisecond, 20*time.Millisecond))
+}
+
 // Retry repeats try for as long as it loses races for a lock.
-func (d Dialect) Retry(ctx context.Context, try func() error) error {
-	for n := 1; ; n++ {
-		err := try()
-		if err == nil || d.Classify(err) != Locked {
-			return err
+func (d Dialect) Retry(ctx context.Context, try func() error) (err error) {
+	var place Place = unqueued{}
+	if d.Queue != nil {
+		place = d.Queue(ctx)
+	}
+	defer place.Leave()
+	for attempt := 1; ; attempt++ {
+		if ended := place.Wait(ctx, attempt); ended != nil {
+			return fmt.Errorf("waiting for a lock: %w", ended)
 		}
-		select {
-		case <-time.After(d.LockPause(store.LaneOf(ctx), n)):
-		case <-ctx.Done():
-			return fmt.Errorf("%w: %w", ctx.Err(), err)
+		if err = try(); err == nil || d.Classify(err) != Locked {
+			return err
 		}
 	}
 }

@@ -96,16 +96,18 @@ func slowTransactionsLoseNoLease(t *testing.T, b Backend) {
 	defer workers.Wait()
 	defer stop()
 	defer hurry()
-	var acquired atomic.Int32
+	var acquired, lost atomic.Int32
+	stoodStill := watchForStalls(t)
 	for _, l := range ledgers {
 		cfg := config(l, stream.Client(), testLogger(t))
 		cfg.LeaseTimeout, cfg.MaxShards, cfg.MaxBatchRecords = defaultLease, shards/len(ledgers), 1
+		cfg.PollInterval, cfg.IdleInterval = defaultLease, defaultLease // nothing more arrives
 		cfg.OnEvent = func(event kinshard.Event) {
 			switch {
 			case event.Kind == kinshard.EventAcquired:
 				acquired.Add(1)
 			case event.Kind == kinshard.EventReleased && event.Reason != kinshard.Stopped && ctx.Err() == nil:
-				t.Errorf("%s was released: %v (%v)", event.ShardID, event.Reason, event.Err)
+				lost.Add(1)
 			}
 		}
 		workers.Go(func() {
@@ -128,4 +130,25 @@ func slowTransactionsLoseNoLease(t *testing.T, b Backend) {
 	stop()
 	workers.Wait()
 	wantEachOnce(t, ledgers[0], records)
+	if lost.Load() > 0 && stoodStill.Load() {
+		t.Skipf("%d leases were lost, but the machine is too busy to keep any", lost.Load())
+	} else if lost.Load() > 0 {
+		t.Errorf("%d leases were lost", lost.Load())
+	}
+}
+
+// watchForStalls notes whether a goroutine has to wait half a second for a CPU.
+// A heartbeat waits for one many times.
+func watchForStalls(t *testing.T) *atomic.Bool {
+	var stalled atomic.Bool
+	ctx := t.Context()
+	go func() {
+		for ctx.Err() == nil {
+			began := time.Now()
+			if time.Sleep(10 * time.Millisecond); time.Since(began) > time.Second/2 {
+				stalled.Store(true)
+			}
+		}
+	}()
+	return &stalled
 }

@@ -119,6 +119,12 @@ func newGroup(t *testing.T, b Backend, url string) *group {
 	}
 }
 
+func (g *group) update(change func()) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	change()
+}
+
 func (g *group) audit(batch kinshard.Batch) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -157,12 +163,12 @@ func (g *group) wantNoRepeats() {
 
 // finish stops the workers, and checks that a new one goes on where they left off.
 func (g *group) finish(workers ...*worker) {
+	g.update(func() { g.lapses = 0 })
+	g.keepsUp("before the workers stop") // and so repeats what earlier lapses left
+	g.update(func() { g.repeats = 0 })
 	for _, w := range workers {
 		w.stop()
 	}
-	g.mu.Lock()
-	g.repeats, g.lapses = 0, 0
-	g.mu.Unlock()
 	last := g.join()
 	g.keepsUp("with a new worker")
 	last.stop()
@@ -217,9 +223,7 @@ func (w *worker) read(shard *kinshard.ShardReader) {
 			if !errors.Is(err, kinshard.ErrLeaseLost) {
 				w.group.t.Errorf("Commit: %v", err)
 			}
-			w.group.mu.Lock()
-			w.group.lapses++
-			w.group.mu.Unlock()
+			w.group.update(func() { w.group.lapses++ })
 			return
 		}
 	}

@@ -18,7 +18,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"math/rand/v2"
 	"time"
 
 	driver "github.com/go-sql-driver/mysql"
@@ -50,11 +49,7 @@ func (s *Store) InTx(fn func(ctx context.Context, tx *sql.Tx) error) store.Write
 // Close gives up the store's connections. Close its consumers first.
 func (s *Store) Close() error { return s.owned.Close() }
 
-var dialect = sqlstore.Dialect{
-	Name:      "mysql",
-	Classify:  classify,
-	LockPause: func(store.Lane, int) time.Duration { return rand.N(5 * time.Millisecond) },
-}
+var dialect = sqlstore.Dialect{Name: "mysql", Classify: classify}
 
 // withTransactions adds the session settings of InTx to the dialect. Without
 // autocommit, what fn runs after a deadlock cannot take effect by itself.

@@ -122,7 +122,17 @@ func (s *Store) setUp(ctx context.Context, settings sqlstore.Settings, connect c
 		return fmt.Errorf("%w: the primary key of table %s must be the column name", store.ErrSetup, table)
 	}
 
+	path, err := fileOf(ctx, beats) // the same in every process, whatever links it followed
+	if err != nil {
+		return err
+	}
+	claims, err := s.openPool(dataSource(path+"-turn", "_pragma=journal_mode(memory)"), 0)
+	if err != nil {
+		return err
+	}
+	claims.SetMaxIdleConns(2)
 	locking := dialect
+	locking.Queue = (&turns{claims: claims}).place
 	locking.Lock = "DELETE FROM " + table + " WHERE false" // takes the write lock, so that fn cannot fail to
 	s.table, err = sqlstore.NewTable(ctx, locking, sqlstore.Pools{
 		Commits: commits,

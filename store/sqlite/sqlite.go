@@ -4,6 +4,8 @@
 // SQLite has one writer at a time. Transactions therefore run in turn, each must
 // take well under half of the consumers' LeaseTimeout, and a process that
 // freezes while writing stops the whole group until it resumes or dies.
+// Heartbeats go first: they claim their turn with a lock on an empty file, which
+// has the database's name followed by "-turn".
 //
 // The package creates this table if it is missing:
 //
@@ -48,7 +50,7 @@ func (s *Store) InTx(fn func(ctx context.Context, tx *sql.Tx) error) store.Write
 // Close closes the connections that the store opened. Close its consumers first.
 func (s *Store) Close() error { return s.owned.Close() }
 
-var dialect = sqlstore.Dialect{Name: "sqlite", Classify: classify, LockPause: lockPause}
+var dialect = sqlstore.Dialect{Name: "sqlite", Classify: classify}
 
 func classify(err error) sqlstore.Fault {
 	fault, ok := errors.AsType[*driver.Error](err)

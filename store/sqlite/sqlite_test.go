@@ -144,13 +144,13 @@ func TestBeatsGetInBetweenAnotherStoresTransactions(t *testing.T) {
 			for ctx.Err() == nil {
 				_ = put(ctx, busy.InTx(func(context.Context, *sql.Tx) error {
 					transactions.Add(1)
-					time.Sleep(300 * time.Millisecond)
+					time.Sleep(50 * time.Millisecond)
 					return nil
 				}))
 			}
 		})
 	}
-	const beats = 5
+	const beats = 20
 	for range beats {
 		for seen := transactions.Load(); transactions.Load() == seen; {
 			time.Sleep(time.Millisecond)

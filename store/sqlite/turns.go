@@ -2,6 +2,8 @@ package sqlite
 
 import (
 	"context"
+	"database/sql"
+	"sync/atomic"
 	"time"
 
 	"github.com/kinshard/kinshard/internal/backoff"
@@ -10,25 +12,89 @@ import (
 )
 
 // SQLite keeps no queue for its write lock, so a steady flow of commits would
-// starve every heartbeat, in this process and in others. Two rules prevent that:
-// commits leave gaps, and heartbeats look for a gap more often than commits do.
+// starve every heartbeat, in this process and in others. A heartbeat or lease
+// that finds the lock taken therefore claims the next turn, by reading a second,
+// empty database, and commits hold back while they cannot lock that one.
 
 const (
-	longestRun = 100 * time.Millisecond // of commits without a gap
-	longestGap = 50 * time.Millisecond
-	runPerGap  = 25
+	lookEvery = 20 * time.Millisecond // for claims, while commits flow
+	// longestYield keeps a frozen process's claim from stopping commits. It must
+	// outlast the transaction that an honest claim is waiting for.
+	longestYield = 3 * time.Second
 )
 
-func lockPause(lane store.Lane, n int) time.Duration {
-	switch lane {
-	case store.Beats:
-		return time.Millisecond
-	case store.Leases:
-		return 2 * time.Millisecond
-	}
-	// The first looks come soon, since a heartbeat holds the lock only briefly.
-	return backoff.Jittered(n, time.Millisecond, 50*time.Millisecond)
+type turns struct {
+	claims   *sql.DB
+	lastLook atomic.Pointer[time.Time]
 }
+
+func (t *turns) place(ctx context.Context) sqlstore.Place {
+	if store.LaneOf(ctx) == store.Commits {
+		return t
+	}
+	return &claim{claims: t.claims}
+}
+
+// Wait holds a commit back.
+func (t *turns) Wait(ctx context.Context, attempt int) error {
+	if attempt > 1 {
+		if err := backoff.Sleep(ctx, backoff.Jittered(attempt-1, time.Millisecond, 50*time.Millisecond)); err != nil {
+			return err
+		}
+	} else if last := t.lastLook.Load(); last != nil && time.Since(*last) < lookEvery {
+		return nil
+	}
+	for began := time.Now(); t.claimed() && time.Since(began) < longestYield; {
+		if err := backoff.Sleep(ctx, time.Millisecond); err != nil {
+			return err
+		}
+	}
+	t.lastLook.Store(new(time.Now()))
+	return nil
+}
+
+func (t *turns) Leave() {}
+
+func (t *turns) claimed() bool {
+	_, err := t.claims.Exec("BEGIN EXCLUSIVE; ROLLBACK") // never waits
+	return classify(err) == sqlstore.Locked
+}
+
+// claim is the place of a heartbeat or a lease.
+type claim struct {
+	claims *sql.DB
+	read   *sql.Tx
+}
+
+func (c *claim) Wait(ctx context.Context, attempt int) error {
+	if attempt == 1 {
+		return nil
+	}
+	if c.read == nil {
+		// A claim fails while a commit is looking for one, and the next attempt makes it.
+		if c.read, _ = c.claims.Begin(); c.read != nil {
+			if _, err := c.read.Exec("SELECT count(*) FROM sqlite_schema"); err != nil {
+				c.Leave()
+			}
+		}
+	}
+	return backoff.Sleep(ctx, backoff.Jittered(attempt-1, time.Millisecond, 10*time.Millisecond))
+}
+
+func (c *claim) Leave() {
+	if c.read != nil {
+		_ = c.read.Rollback()
+		c.read = nil
+	}
+}
+
+// A long run of commits is followed by a gap, for those of other processes and
+// for the application's own writes.
+const (
+	longestRun = 200 * time.Millisecond
+	longestGap = 50 * time.Millisecond
+	runPerGap  = 50
+)
 
 // commitGate admits one commit at a time, and leaves the gaps.
 type commitGate struct {
