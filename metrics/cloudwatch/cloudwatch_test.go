@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/kinshard/kinshard"
+	_ "github.com/kinshard/kinshard/internal/testenv" // for dummy AWS settings
 	"github.com/kinshard/kinshard/metrics"
 	"github.com/kinshard/kinshard/metrics/cloudwatch"
 	"github.com/kinshard/kinshard/metrics/internal/rig"
@@ -172,5 +173,30 @@ func TestBadConfigNamesTheField(t *testing.T) {
 				t.Errorf("%+v: %v", cfg, err)
 			}
 		}
+	}
+}
+
+func TestTheDefaultClientFollowsTheEnvironment(t *testing.T) {
+	var m *metrics.Registry
+	rig.Run(t, metrics.Summary, 2, func(_ *testing.T, r *rig.Rig) {
+		m = r.Registry
+		r.Work()
+	})
+	s := newService(t)
+	server := httptest.NewServer(s)
+	defer server.Close()
+	t.Setenv("AWS_ENDPOINT_URL_CLOUDWATCH", server.URL)
+	t.Setenv("AWS_ENDPOINT_URL", server.URL)
+	p, err := cloudwatch.Start(t.Context(), m, cloudwatch.Config{Namespace: "app"})
+	if err != nil {
+		t.Fatal(err)
+	}
+	if err := p.Close(); err != nil || s.get(records).sum != 6 {
+		t.Errorf("got %+v, %v", s.get(records), err)
+	}
+
+	t.Setenv("AWS_REGION", "")
+	if _, err := cloudwatch.Start(t.Context(), m, cloudwatch.Config{Namespace: "app"}); err == nil || !strings.Contains(err.Error(), "AWS_REGION") {
+		t.Errorf("with no region: %v", err)
 	}
 }

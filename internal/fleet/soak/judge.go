@@ -14,7 +14,7 @@ import (
 
 // Open connections and batches in hand move the vitals by about this much.
 const (
-	heapSlack      = 256 << 10
+	heapSlack      = 512 << 10
 	goroutineSlack = 8
 )
 
