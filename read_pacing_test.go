@@ -5,11 +5,12 @@ import (
 	"time"
 
 	"github.com/kinshard/kinshard"
+	"github.com/kinshard/kinshard/kinesistest"
 )
 
 func TestReadingPollsFastWhenBehindAndSlowlyWhenIdle(t *testing.T) {
-	onPolling(t, unlimited, 1, func(r *reading) {
-		r.put(200)
+	onPolling(t, kinesistest.Config{EmptyPages: 1}, 1, func(r *reading) {
+		r.put(20)
 		r.start(kinshard.Config{})
 		time.Sleep(10 * time.Second)
 		r.put(1)
@@ -39,6 +40,38 @@ func TestReadingCatchesUpNearTheShardLimitWithoutThrottles(t *testing.T) {
 		if took, limit := r.times[len(r.times)-1].Sub(r.times[0]), records*size*time.Second/(2<<20); took > limit*100/95 {
 			r.Errorf("took %v where the service allows %v", took, limit)
 		}
+		r.wantEvents(kinshard.EventTrouble, 0)
+	})
+}
+
+func TestReadingMakesAtMostFiveCallsInAnySecond(t *testing.T) {
+	onPolling(t, unlimited, 1, func(r *reading) {
+		r.put(3000)
+		r.start(kinshard.Config{MaxBufferedBytes: 1})
+		r.awaitCount(3000)
+		calls := r.callsOf("GetRecords")
+		if len(calls) < 8 {
+			r.Fatalf("only %d calls", len(calls))
+		}
+		for i, sixth := range calls[5:] {
+			if span := sixth.at.Sub(calls[i].at); span <= time.Second {
+				r.Errorf("six calls within %v", span)
+			}
+		}
+	})
+}
+
+func TestReadingAllowsForACallThatReachedTheServiceLate(t *testing.T) {
+	onPolling(t, realistic, 1, func(r *reading) {
+		r.fill(70, 100<<10)
+		r.fault("GetRecords", -1, func(c *kinesistest.Call) error {
+			if len(r.callsOf("GetRecords")) == 3 {
+				return c.Delay(80 * time.Millisecond)
+			}
+			return nil
+		})
+		r.start(kinshard.Config{MaxBufferedBytes: 2 << 20})
+		r.awaitCount(70)
 		r.wantEvents(kinshard.EventTrouble, 0)
 	})
 }

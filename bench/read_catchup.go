@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
@@ -28,8 +29,8 @@ func init() {
 	})
 }
 
-// A shardRate runs from a shard's first batch to its last. The last is left out,
-// because the service charges for a page after serving it.
+// A shardRate runs from the start of a shard's first GetRecords to its last batch.
+// That batch's bytes are left out, because the service charges for a page after serving it.
 type shardRate struct {
 	first, last      time.Time
 	bytes, lastBytes int
@@ -43,29 +44,31 @@ func measureCatchUp(ctx context.Context, b *bench, shards, size int) error {
 		return err
 	}
 	defer s.stop()
+	var mu sync.Mutex
+	rates := map[string]*shardRate{}
+	update := func(shardID string, change func(*shardRate)) {
+		mu.Lock()
+		defer mu.Unlock()
+		if rates[shardID] == nil {
+			rates[shardID] = &shardRate{}
+		}
+		change(rates[shardID])
+	}
 	var calls, throttled atomic.Int64
 	countCalls := func(e kinshard.Event) {
 		if e.Kind == kinshard.EventCall && e.Operation == "GetRecords" {
+			update(e.ShardID, func(rate *shardRate) { rate.first = cmp.Or(rate.first, e.Time.Add(-e.Duration)) })
 			if calls.Add(1); e.Err != nil && stream.Classify(e.Err) == stream.Throttled {
 				throttled.Add(1)
 			}
 		}
 	}
-	var mu sync.Mutex
-	rates := map[string]*shardRate{}
 	_, err = readBacklog(ctx, s, kinshard.Config{OnEvent: countCalls}, s.spec.records(), func(batch kinshard.Batch) {
 		now, bytes := time.Now(), 0
 		for _, record := range batch {
 			bytes += len(record.Data) + len(record.Key)
 		}
-		mu.Lock()
-		defer mu.Unlock()
-		rate := rates[batch[0].ShardID]
-		if rate == nil {
-			rate = &shardRate{first: now}
-			rates[batch[0].ShardID] = rate
-		}
-		rate.last, rate.bytes, rate.lastBytes = now, rate.bytes+rate.lastBytes, bytes
+		update(batch[0].ShardID, func(rate *shardRate) { rate.last, rate.bytes, rate.lastBytes = now, rate.bytes+rate.lastBytes, bytes })
 	})
 	if err != nil {
 		return err

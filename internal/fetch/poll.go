@@ -16,11 +16,12 @@ import (
 
 const (
 	// A shard serves 5 calls and 2 MiB a second. Both are used with a small margin.
-	behindGap    = 210 * time.Millisecond
-	timePerMiB   = 515 * time.Millisecond
-	maxPageBytes = 10 << 20
-	maxLimit     = 10_000
-	idleAfter    = 5 * time.Second
+	behindGap      = 210 * time.Millisecond
+	bytesPerSecond = 2 << 20
+	marginPercent  = 3
+	maxPageBytes   = 10 << 20
+	maxLimit       = 10_000
+	idleAfter      = 5 * time.Second
 
 	behindAppetite = 4 << 20
 	// Until a record has been seen, guess large when behind, because the service
@@ -35,10 +36,12 @@ type poller struct {
 	shardID  string
 	iterator string
 
-	next       time.Time // when the next call may start
+	next       time.Time     // when the next call may start
+	owed       time.Time     // when the call after a probe would have been due
+	usual      time.Duration // from a call to the start of its reply, leaning to the quickest
 	atTip      bool
 	lastRecord time.Time // when the last page with records was asked for
-	pageSize   int
+	pageSize   int       // of that page
 	recordSize int
 }
 
@@ -105,29 +108,47 @@ func (p *poller) limit(allowance int) int {
 	return min(max(allowance/2/size, 1), maxLimit)
 }
 
-// pace sets the start of the next call, and learns the size of records.
-func (p *poller) pace(got *page, limit int) {
-	opts, served := &p.src.opts, got.Served
+// learn notes the size of records, and returns the bytes that the service charged for the page.
+func (p *poller) learn(got *page, limit int) (served int) {
 	// Some servers report no lag with records left, so a full page is not the tip.
 	p.atTip = got.Behind == 0 && !got.Cut && len(got.Records) < limit
-	if p.pageSize = got.Size; len(got.Records) > 0 {
-		p.lastRecord, p.recordSize = got.asked, got.Size/len(got.Records)
-		if got.Cut {
-			// The service charges for the whole reply.
-			served = limit * (got.Served / len(got.Records))
-			if got.Unread >= 0 {
-				served = got.Served + int(min(got.Unread, 2*maxPageBytes))*3/4
-			}
-			p.recordSize = max(p.recordSize, got.Served/(len(got.Records)+1), served/limit)
-		}
-		p.src.recordSize.Store(int64(p.recordSize))
+	if len(got.Records) == 0 {
+		return 0
 	}
+	served, p.lastRecord, p.pageSize, p.recordSize = got.Served, got.asked, got.Size, got.Size/len(got.Records)
+	if got.Cut {
+		served = limit * (got.Served / len(got.Records))
+		if got.Unread >= 0 {
+			served = got.Served + int(min(got.Unread, 2*maxPageBytes))*3/4
+		}
+		p.recordSize = max(p.recordSize, got.Served/(len(got.Records)+1), served/limit)
+	}
+	p.src.recordSize.Store(int64(p.recordSize))
+	return min(served, maxPageBytes)
+}
 
-	gap := opts.PollInterval
+// pace sets the start of the next call.
+func (p *poller) pace(got *page, limit int) {
+	probe := p.recordSize == 0 && !p.atTip && len(got.Records) == limit
+	debt := time.Duration(p.learn(got, limit)) * time.Second / bytesPerSecond
+
+	gap := p.src.opts.PollInterval
 	if !p.atTip {
 		gap = min(gap, behindGap)
 	} else if got.asked.Sub(p.lastRecord) >= idleAfter {
-		gap = opts.IdleInterval
+		gap, p.pageSize = p.src.opts.IdleInterval, 0
 	}
-	p.next = got.asked.Add(max(gap, time.Duration(min(served, maxPageBytes))*timePerMiB>>20))
+	// A first page only shows how large records are. The second follows at once, and the third makes up for it.
+	turn := later(got.asked, p.owed).Add(gap)
+	if p.owed = (time.Time{}); probe {
+		turn, p.owed = got.asked, turn
+	}
+
+	// A call that took longer than usual may have been charged that much later.
+	took := got.Replied.Sub(got.asked)
+	usual := min(took, p.usual)
+	if p.usual = usual + (took-usual)/4; usual == 0 {
+		p.usual = took
+	}
+	p.next = later(turn, got.asked.Add(debt+max(debt*marginPercent/100, took-usual)))
 }

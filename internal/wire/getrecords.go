@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"net/http"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/service/kinesis"
 	"github.com/aws/smithy-go"
@@ -16,7 +17,9 @@ func GetRecords(ctx context.Context, api *kinesis.Client, in *kinesis.GetRecords
 	var page Page
 	_, err := api.GetRecords(ctx, in, takingBody(func(body io.ReadCloser, length int64) (err error) {
 		defer body.Close()
+		replied := time.Now()
 		page, err = decodePage(body, length, iteratorMember, shardID, allowance)
+		page.Replied = replied
 		return err
 	}))
 	return page, err

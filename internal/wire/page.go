@@ -42,6 +42,8 @@ type Page struct {
 	Cut bool
 	// Unread is how much of a cut reply's body was not scanned, or negative if that is unknown.
 	Unread int64
+	// Replied is when a GetRecords reply began to arrive.
+	Replied time.Time
 }
 
 // Child is a shard that continues one that has ended.
