@@ -1,4 +1,4 @@
-.PHONY: test tools lint soak
+.PHONY: simulate test tools lint soak
 
 # Runs every test, with the race detector, against real servers on loopback.
 test: tools
@@ -16,3 +16,7 @@ lint:
 # Runs real workers on PostgreSQL under faults, as in: make soak DURATION=2m
 soak: tools
 	go run ./internal/fleet/soak $(if $(DURATION),-duration $(DURATION))
+
+# Runs the fault simulation on many more seeds than the tests do.
+simulate:
+	KINSHARD_SEEDS=10000 go test -count=1 -timeout 1h -run Guarantees ./internal/sim

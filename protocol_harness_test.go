@@ -119,6 +119,7 @@ func (w *world) offered(cfg kinshard.Config) (c *kinshard.Consumer, next func() 
 // oneBatch leaves the loop with the batch uncommitted, so the lease stays.
 func (w *world) oneBatch(shard *kinshard.ShardReader) kinshard.Batch {
 	w.Helper()
+	defer time.AfterFunc(time.Minute, shard.Close).Stop()
 	for batch := range shard.Records() {
 		return batch
 	}

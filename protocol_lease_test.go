@@ -117,13 +117,15 @@ func TestShardIsNotTakenFromALiveOwnerThatIsDraining(t *testing.T) {
 func TestFrozenWorkersCommitIsRefused(t *testing.T) {
 	inWorld(t, 1, func(w *world) {
 		w.put(3)
-		frozen, thaw := w.link(), make(chan struct{})
+		frozen := w.link()
+		freeze, thaw := context.WithCancel(w.Context())
+		defer thaw()
 		_, next := w.offered(kinshard.Config{Store: frozen})
 		shard := next()
 		batch := w.oneBatch(shard)
 		// It stops with the commit on its way out, past every check of its own.
-		frozen.onPuts("", "", func(put write) (store.Version, error) { <-thaw; return put() })
-		commit := make(chan error)
+		frozen.onPuts("", "", func(put write) (store.Version, error) { <-freeze.Done(); return put() })
+		commit := make(chan error, 1)
 		go func() { commit <- shard.Commit(batch[0]) }()
 
 		successor := w.start(kinshard.Config{})
@@ -131,13 +133,30 @@ func TestFrozenWorkersCommitIsRefused(t *testing.T) {
 		if shard.Context().Err() == nil {
 			t.Error("the frozen reader's context outlived its lease")
 		}
-		close(thaw)
+		thaw()
 		if err := <-commit; !errors.Is(err, kinshard.ErrLeaseLost) {
 			t.Errorf("the commit returned %v", err)
 		}
 		w.must(successor.Close())
 		w.put(1)
 		w.wantFirst(w.oneBatch(next()), 4)
+	})
+}
+
+func TestCommitIsRefusedEvenIfTheWorkerHasNotNoticedItsEviction(t *testing.T) {
+	inWorld(t, 1, func(w *world) {
+		w.put(3)
+		// As on a machine that was suspended, its own clock says that the lease lasts.
+		_, next := w.offered(kinshard.Config{LeaseTimeout: 10 * time.Minute})
+		shard := next()
+		batch := w.oneBatch(shard)
+		w.loseItem("group/member-" + w.ownerOf(0))
+		w.start(kinshard.Config{})
+		w.completeOnce()
+		before := w.item(shardItem(0))
+		if err := shard.Commit(batch[0]); !errors.Is(err, kinshard.ErrLeaseLost) || w.item(shardItem(0))["write"] != before["write"] {
+			t.Errorf("the commit returned %v, and made %v of %v", err, w.item(shardItem(0)), before)
+		}
 	})
 }
 

@@ -131,9 +131,20 @@ func TestRebuildKeepsWhatIsFinishedAndEntersWhatWaitedForAnExpiredShard(t *testi
 		c := w.start(kinshard.Config{})
 		w.completeOnce()
 		w.holding(time.Second, workers{c}, 3)
-		if after := w.item(groupItem)["after"]; after != nil {
-			t.Errorf("entries still wait: %v", after)
+		// Those are shards 0, 2, 3 and 6, and 5, which had no need to stop for its parent.
+		if acquired := c.Stats().Acquired; acquired != 5 {
+			t.Errorf("%d leases were taken", acquired)
 		}
+	})
+}
+
+func TestChildDoesNotWaitForAParentThatExpiredBeforeTheOther(t *testing.T) {
+	inWorld(t, 2, func(w *world) {
+		w.resizeTo(1)
+		w.put(10)
+		w.garbleListings(func(shards []json.RawMessage) []json.RawMessage { return shards[1:] })
+		w.start(kinshard.Config{})
+		w.completeOnce()
 	})
 }
 

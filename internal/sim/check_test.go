@@ -1,0 +1,145 @@
+package sim
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/kinshard/kinshard"
+	"github.com/kinshard/kinshard/internal/seq"
+)
+
+// calm has a handover, a split and exactly-once commits, and no fault.
+var calm = Scenario{
+	Climate: Planned,
+	setting: setting{shards: 1, workers: 1, styles: []style{withCommitVia}, latest: true, latency: time.Millisecond, storeDelay: time.Millisecond},
+	steps:   []step{{after: 10 * time.Second, action: split}, {after: 5 * time.Second, action: join}, {after: 10 * time.Second, action: join}},
+}
+
+// forge replaces the last fact of its type that edit returns anything for.
+func forge[F fmt.Stringer](edit func(F) []fmt.Stringer) func(*History) {
+	return func(h *History) {
+		for i, f := range slices.Backward(h.facts) {
+			if fact, ok := f.fact.(F); ok {
+				var forged []dated
+				for _, each := range edit(fact) {
+					forged = append(forged, dated{f.at, each})
+				}
+				if forged != nil {
+					h.facts = slices.Replace(h.facts, i, i+1, forged...)
+					return
+				}
+			}
+		}
+	}
+}
+
+func facts(all ...fmt.Stringer) []fmt.Stringer { return all }
+
+func twice[F fmt.Stringer](fact F) []fmt.Stringer { return facts(fact, fact) }
+func never[F fmt.Stringer](F) []fmt.Stringer      { return facts(remark("")) }
+
+// overwritten follows the last write of a shard item with another.
+func overwritten(edit func(*shardWritten)) func(*History) {
+	return forge(func(written shardWritten) []fmt.Stringer {
+		if written.item.Checkpoint == nil {
+			return nil
+		}
+		again := written
+		edit(&again)
+		return facts(written, again)
+	})
+}
+
+func TestEveryCheckCanFail(t *testing.T) {
+	sound := Run(t, calm)
+	lastMessage := len(sound.messages) - 1
+	for want, spoil := range map[string]func(*History){
+		"a planned move repeated": forge(twice[handled]),
+		"was repeated":            forge(twice[applied]),
+		"is missing":              forge(never[applied]),
+		"skipped":                 forge(never[handled]),
+		"two readers":             overwritten(func(w *shardWritten) { w.item.Epoch++; w.alive = []tenure{w.tenure} }),
+		"an older reader":         overwritten(func(w *shardWritten) { w.item.Epoch-- }),
+		"the checkpoint went":     overwritten(func(w *shardWritten) { w.item.Checkpoint = &seq.Position{} }),
+		"a child began": forge(func(w shardWritten) []fmt.Stringer {
+			if !w.item.Finished {
+				return nil
+			}
+			return never(w)
+		}),
+		"a batch came after":    forge(func(d delivered) []fmt.Stringer { d.epoch--; return facts(d) }),
+		"after its commit":      forge(func(c committed) []fmt.Stringer { return facts(c, delivered{c.tenure, sound.recordAt(c.through)}) }),
+		"the store lacks":       forge(func(c committed) []fmt.Stringer { c.through.sequence += "0"; return facts(c) }),
+		"the start moved":       forge(func(g groupWritten) []fmt.Stringer { g.Start = g.Start.Add(-time.Second); return facts(g) }),
+		"the generation went":   forge(func(g groupWritten) []fmt.Stringer { return facts(groupWritten{}, g) }),
+		"false alarm":           forge(func(h heard) []fmt.Stringer { h.Kind = kinshard.EventGap; return facts(h) }),
+		"a lease was lost":      forge(func(h heard) []fmt.Stringer { h.Reason = kinshard.LeaseLost; return facts(h) }),
+		"Latest lies after":     func(h *History) { h.facts = slices.Insert(h.facts, 0, dated{h.began, ready{}}) },
+		"from before the start": func(h *History) { h.deliverFirst(func(r *kinshard.Record) { r.Arrived = time.Time{} }) },
+		"not what the stream":   func(h *History) { h.deliverFirst(func(r *kinshard.Record) { r.Data = nil }) },
+		"out of order": func(h *History) {
+			last := h.records[len(h.records)-1]
+			last.Sequence += "0"
+			h.records = slices.Insert(h.records, len(h.records)-1, last)
+		},
+		"never handled": func(h *History) { h.append(h.ended) },
+		"in silence":    func(h *History) { h.append(h.ended); h.ended = h.ended.Add(2 * retention) },
+		"has 0 results": func(h *History) { h.messages[0].results = nil },
+		"surely failed": func(h *History) { h.messages[0].results = []kinshard.Result{{Err: errHandler}} },
+		"not where its": func(h *History) { h.messages[0].results = h.messages[1].results },
+		"stored ahead": func(h *History) {
+			h.messages = append(h.messages[lastMessage:], h.messages[0])
+			h.messages[1].Key = h.messages[0].Key
+		},
+	} {
+		h := *sound
+		h.facts, h.records, h.messages = slices.Clone(h.facts), slices.Clone(h.records), slices.Clone(h.messages)
+		spoil(&h)
+		if err := h.Check(); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("want a breach that says %q, got %v", want, err)
+		}
+	}
+}
+
+func (h *History) recordAt(id recordID) []kinshard.Record {
+	i := slices.IndexFunc(h.records, func(r kinshard.Record) bool { return idOf(r) == id })
+	return h.records[i : i+1]
+}
+
+// deliverFirst edits the first record of the last delivery.
+func (h *History) deliverFirst(edit func(*kinshard.Record)) {
+	forge(func(d delivered) []fmt.Stringer {
+		d.records = slices.Clone(d.records)
+		edit(&d.records[0])
+		return facts(d)
+	})(h)
+}
+
+// append adds a record that no reader saw.
+func (h *History) append(arrived time.Time) {
+	last := h.records[len(h.records)-1]
+	last.Sequence, last.Arrived = last.Sequence+"0", arrived
+	h.records = append(h.records, last)
+}
+
+func TestGroupThatCannotRecoverIsABreach(t *testing.T) {
+	stuck := calm
+	stuck.Climate, stuck.steps = Faulty, nil
+	synctest.Test(t, func(t *testing.T) {
+		w := newWorld(t, stuck)
+		w.outage.cast(2 * patience)
+		if err := w.play(nil).Check(); err == nil || !strings.Contains(err.Error(), "did not recover") {
+			t.Errorf("got %v", err)
+		}
+	})
+}
+
+func TestSeedFixesTheScenario(t *testing.T) {
+	if one, again, other := NewScenario(1).String(), NewScenario(1).String(), NewScenario(2).String(); one != again || one[7:] == other[7:] {
+		t.Errorf("got\n%s%s%s", one, again, other)
+	}
+}
