@@ -16,6 +16,17 @@ import (
 	"github.com/kinshard/kinshard/cmd/kinshard/internal/when"
 )
 
+// unknownCommand says on one line what cobra would say on several.
+func unknownCommand(root *cobra.Command, args []string) error {
+	if len(args) == 0 {
+		return nil
+	}
+	if near := root.SuggestionsFor(args[0]); len(near) > 0 {
+		return fmt.Errorf("there is no command %q: try %s", args[0], strings.Join(near, " or "))
+	}
+	return fmt.Errorf("there is no command %q", args[0])
+}
+
 func noArguments(cmd *cobra.Command, args []string) error {
 	if len(args) > 0 {
 		return fmt.Errorf("%s takes only flags, and %q is not one", cmd.Name(), args[0])

@@ -39,7 +39,7 @@ func (a *app) importCommand() *cobra.Command {
 Stop the old consumers first: import refuses while it sees them running. It only
 reads the source. Where a checkpoint leaves doubt, records repeat.
 
-  kcl:TABLE          KCL 1.x to 3.x
+  kcl:TABLE          KCL 2.x and 3.x
   vmware:TABLE       vmware-go-kcl; for go-kcl on Redis, vmware:redis://HOST
   kinsumer:APP       kinsumer
   harlow:URL         harlow/kinesis-consumer, on redis://HOST, dynamodb://TABLE,

@@ -107,13 +107,17 @@ Credentials and the region come from the AWS SDK's usual chain.`,
 		Version:       version(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
+
+		SuggestionsMinimumDistance: 1,
+		Args:                       unknownCommand,
+		RunE:                       func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
 	flags := root.PersistentFlags()
 	flags.StringVarP(&a.stream, "stream", "s", "", "the stream's `name` or ARN")
 	flags.StringVarP(&a.endpoint, "endpoint", "e", "", "the `URL` of Kinesis, if not the region's own")
 	flags.StringVarP(&a.region, "region", "r", "", "the AWS `region`")
 	flags.StringVar(&a.profile, "profile", "", "the AWS `profile`")
-	flags.Var((*durationFlag)(&a.timeout), "timeout", "how long a command that should finish bears with failures; 0 is no limit")
+	flags.Var((*durationFlag)(&a.timeout), "timeout", "give up on a call, or on a command that should finish, after failing this long; 0 keeps trying")
 	addChoice(root, flags, &a.logging, "logging", "log to stderr", "off", "info", "debug").NoOptDefVal = "info"
 	_ = root.RegisterFlagCompletionFunc("stream", a.completeStreams)
 

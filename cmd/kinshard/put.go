@@ -116,9 +116,11 @@ func (a *app) put(ctx context.Context, o *putOptions, paths []string) error {
 	case <-read:
 	case <-reading.Done(): // a read of stdin cannot be cut short
 	}
-	if waiting := producer.Stats().Buffered; ctx.Err() != nil && waiting > 0 {
-		a.console.printf("sending the %s already read; a second signal gives up", text.Count(waiting, "line"))
-	}
+	defer context.AfterFunc(ctx, func() {
+		if waiting := producer.Stats().Buffered; waiting > 0 {
+			a.console.printf("sending the %s already read; a second signal gives up", text.Count(waiting, "line"))
+		}
+	})()
 	// The receipts have every failure.
 	_ = producer.Close(sending)
 	_ = producer.Flush(context.Background())

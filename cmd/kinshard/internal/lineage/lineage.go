@@ -48,7 +48,7 @@ func List(ctx context.Context, client *kinesis.Client, stream string) ([]Shard, 
 			slices.SortFunc(shards, func(a, b Shard) int { return strings.Compare(a.ID, b.ID) })
 			return shards, nil
 		}
-		input.StreamName, input.NextToken = nil, page.NextToken // Kinesis refuses both together
+		input = &kinesis.ListShardsInput{NextToken: page.NextToken} // Kinesis refuses the stream beside a token
 	}
 }
 

@@ -57,7 +57,9 @@ func Duration(d time.Duration) string {
 }
 
 // Time returns t in the local zone, in a form that the command also reads.
-func Time(t time.Time) string { return t.Local().Format("2006-01-02 15:04:05 Z07:00") }
+func Time(t time.Time) string {
+	return strings.Replace(t.Local().Format("2006-01-02 15:04:05 -07:00"), "+00:00", "UTC", 1)
+}
 
 // Some joins the first few of names, and counts the rest.
 func Some(names []string) string {

@@ -56,7 +56,7 @@ func parseDate(text string, now time.Time) (time.Time, error) {
 		case word == "z" || word == "utc" || word == "gmt":
 			w.zone = cmp.Or(w.zone, time.UTC)
 		case slices.ContainsFunc(weekdays, abbreviates):
-			if !strings.ContainsAny(text, "0123456789") {
+			if !strings.ContainsAny(text, "0123456789") { // the time of day is no longer in it
 				return time.Time{}, errors.New("a weekday alone is ambiguous: give the date, as in 2026-03-14")
 			}
 		case word == "at" || word == "of":

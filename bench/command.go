@@ -1,0 +1,237 @@
+package main
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/kinshard/kinshard"
+	"github.com/kinshard/kinshard/internal/testenv"
+)
+
+const (
+	commandShards   = 128 // the library paces each one
+	commandLineSize = 1 << 10
+)
+
+func init() {
+	register("command", "the kinshard command against the library", func(ctx context.Context, b *bench) error {
+		dir, err := os.MkdirTemp("", "kinshard-bench")
+		if err != nil {
+			return err
+		}
+		b.cleanup(func() { _ = os.RemoveAll(dir) })
+		c := commandBench{b, dir}
+		if out, err := exec.CommandContext(ctx, "go", "build", "-C", "..", "-o", dir, "./cmd/kinshard").CombinedOutput(); err != nil {
+			return fmt.Errorf("build the command: %w: %s", err, out)
+		}
+		// Peak memory is constant if it is about the same at both sizes.
+		sizes := []int{256 << 20, 1 << 30}
+		if b.quick {
+			sizes = sizes[:1]
+		}
+		for _, size := range sizes {
+			if err := errors.Join(c.head(ctx, size), c.put(ctx, size)); err != nil {
+				return err
+			}
+		}
+		return c.status(ctx)
+	})
+}
+
+// A commandBench has the built command in its folder.
+type commandBench struct {
+	*bench
+	dir string
+}
+
+// An invocation is one run of the command. Its output goes to the null device, or to a pipe that is read.
+type invocation struct {
+	Args, Env []string
+	Piped     bool
+}
+
+// A commandCost is what an invocation used.
+type commandCost struct {
+	CPU, Wall         time.Duration
+	PeakBytes, Output int64
+}
+
+// commandRole is a small parent for the command, whose peak memory would
+// otherwise start from this process's.
+var commandRole = newRole("command", func(ctx context.Context, in invocation, parent *link) error {
+	cmd := exec.CommandContext(ctx, in.Args[0], in.Args[1:]...)
+	var complaints bytes.Buffer
+	var output byteCounter
+	if cmd.Env, cmd.Stderr = append(os.Environ(), in.Env...), &complaints; in.Piped {
+		cmd.Stdout = &output
+	}
+	began := time.Now()
+	if err := cmd.Run(); err != nil {
+		return fmt.Errorf("%w: %s", err, &complaints)
+	}
+	state := cmd.ProcessState
+	peak := state.SysUsage().(*syscall.Rusage).Maxrss
+	if runtime.GOOS == "linux" {
+		peak <<= 10
+	}
+	return parent.send(commandCost{state.UserTime() + state.SystemTime(), time.Since(began), peak, int64(output)})
+})
+
+type byteCounter int64
+
+func (c *byteCounter) Write(p []byte) (int, error) {
+	*c += byteCounter(len(p))
+	return len(p), nil
+}
+
+func (c commandBench) run(ctx context.Context, s *server, piped bool, args ...string) (cost commandCost, err error) {
+	certificate := filepath.Join(c.dir, "server.pem")
+	if err := os.WriteFile(certificate, s.endpoint.Certificate, 0o600); err != nil {
+		return cost, err
+	}
+	child, err := commandRole.start(c.bench, invocation{
+		Args: append([]string{filepath.Join(c.dir, "kinshard"), "-s", streamName, "-e", s.endpoint.URL}, args...),
+		Env:  []string{"AWS_CA_BUNDLE=" + certificate}, Piped: piped,
+	})
+	if err != nil {
+		return cost, err
+	}
+	err = child.receive(ctx, &cost)
+	return cost, err
+}
+
+func (c commandBench) head(ctx context.Context, size int) error {
+	s, err := startServer(ctx, c.bench, serverSpec{Shards: commandShards, Backlog: []backlog{{Records: size / commandLineSize / commandShards, Size: commandLineSize}}})
+	if err != nil {
+		return err
+	}
+	defer s.stop()
+	records := s.spec.records()
+	var peak int64
+	command := func(piped bool) trial {
+		return func() (float64, error) {
+			cost, err := c.run(ctx, s, piped, "head")
+			if want := int64(records) * (commandLineSize + 1); err == nil && piped && cost.Output != want {
+				err = fmt.Errorf("head printed %d bytes of %d", cost.Output, want)
+			}
+			peak = max(peak, cost.PeakBytes)
+			return float64(cost.CPU) / float64(records), err
+		}
+	}
+	library := cpuPerItem(func() (int, error) {
+		consumer, err := kinshard.NewConsumer(kinshard.Config{Stream: streamName, Client: s.client()})
+		if err != nil {
+			return 0, err
+		}
+		ctx, stop := context.WithCancel(ctx)
+		defer stop()
+		var read atomic.Int64
+		err = consumer.Run(ctx, func(_ context.Context, batch kinshard.Batch) error {
+			if read.Add(int64(len(batch))) == int64(records) {
+				stop()
+			}
+			return nil
+		})
+		return int(read.Load()), err
+	})
+	figures, err := c.medians(command(false), command(true), library)
+	if err != nil {
+		return err
+	}
+	name := fmt.Sprintf("head of %d MiB", size>>20)
+	c.report(row{name: name + ", CPU", unit: "ns/record", figure: figures[0], baseline: figures[2], target: timesBetter(1 / 1.3)})
+	c.report(row{name: name + ", CPU with a pipe's copying", unit: "ns/record", figure: figures[1], baseline: figures[2]})
+	c.report(row{name: name + ", peak memory", unit: "MiB", figure: float64(peak >> 20)})
+	return nil
+}
+
+func (c commandBench) put(ctx context.Context, size int) error {
+	records, line, path := size/commandLineSize, strings.Repeat("x", commandLineSize), filepath.Join(c.dir, "lines")
+	file, err := os.Create(path)
+	if err != nil {
+		return err
+	}
+	lines := bufio.NewWriter(file)
+	for range records {
+		_, _ = io.WriteString(lines, line+"\n") // Flush returns the error
+	}
+	if err := errors.Join(lines.Flush(), file.Close()); err != nil {
+		return err
+	}
+
+	// Each trial has a new server, since they keep all that they are sent.
+	onNewServer := func(measure func(*server) (float64, error)) trial {
+		return func() (float64, error) {
+			s, err := startServer(ctx, c.bench, serverSpec{Shards: commandShards})
+			if err != nil {
+				return 0, err
+			}
+			defer s.stop()
+			return measure(s)
+		}
+	}
+	var peak int64
+	figure, baseline, err := c.compare(onNewServer(func(s *server) (float64, error) {
+		cost, err := c.run(ctx, s, false, "put", path)
+		peak = max(peak, cost.PeakBytes)
+		return float64(cost.CPU) / float64(records), err
+	}), onNewServer(func(s *server) (float64, error) {
+		return cpuPerItem(func() (int, error) {
+			producer, err := kinshard.NewProducer(kinshard.ProducerConfig{Stream: streamName, Client: s.client()})
+			if err != nil {
+				return 0, err
+			}
+			message := kinshard.Message{Data: []byte(line)}
+			for i := 0; i < records && err == nil; i++ {
+				err = producer.Send(ctx, message, nil)
+			}
+			return records, errors.Join(err, producer.Close(ctx))
+		})()
+	}))
+	if err != nil {
+		return err
+	}
+	name := fmt.Sprintf("put of %d MiB", size>>20)
+	c.report(row{name: name + ", CPU", unit: "ns/record", figure: figure, baseline: baseline, target: timesBetter(1 / 1.3)})
+	c.report(row{name: name + ", peak memory", unit: "MiB", figure: float64(peak >> 20)})
+	return nil
+}
+
+// status times the whole command, with the Kinesis reads that its target leaves aside.
+func (c commandBench) status(ctx context.Context) error {
+	const shards = 1000
+	database, err := testenv.Open(ctx, testenv.Postgres)
+	if err != nil {
+		return err
+	}
+	defer database.Close()
+	s, err := startServer(ctx, c.bench, serverSpec{Shards: shards, Backlog: []backlog{{Records: 1, Size: 100}}})
+	if err != nil {
+		return err
+	}
+	group := []string{"-g", testenv.Name(), "--store", database.URL}
+	if _, err := c.run(ctx, s, false, append(group, "consume", "-n", strconv.Itoa(shards))...); err != nil {
+		return err
+	}
+	figures, err := c.medians(func() (float64, error) {
+		cost, err := c.run(ctx, s, false, append(group, "status", "--max-lag", "0")...)
+		return cost.Wall.Seconds(), err
+	})
+	if err == nil {
+		c.report(row{name: "status of 1,000 shards on PostgreSQL, with its Kinesis reads", unit: "s", figure: figures[0], target: atMost(1)})
+	}
+	return err
+}
