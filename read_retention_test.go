@@ -8,6 +8,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/kinesis"
 
 	"github.com/kinshard/kinshard"
+	"github.com/kinshard/kinshard/kinesistest"
 )
 
 const pastRetention = 25 * time.Hour
@@ -93,6 +94,25 @@ func TestReadingAStuckShardReportsWhenRetentionOvertakesIt(t *testing.T) {
 		}
 		r.wantEvents(kinshard.EventGap, 1)
 	})
+}
+
+func TestReadingReportsARecordThatExpiresDuringACall(t *testing.T) {
+	for name, survivors := range map[string]int{"with a later record": 1, "with none": 0} {
+		t.Run(name, func(t *testing.T) {
+			onBoth(t, unlimited, 1, func(r *reading) {
+				r.put(1)
+				r.readAndStop()
+				r.put(1)
+				time.Sleep(24*time.Hour - 15*time.Second)
+				r.put(survivors)
+				r.fault(r.read, 1, func(c *kinesistest.Call) error { return c.Delay(25 * time.Second) })
+				r.start(kinshard.Config{})
+				time.Sleep(2 * time.Minute)
+				r.wantTexts(3, 3+survivors)
+				r.wantEvents(kinshard.EventGap, 1)
+			})
+		})
+	}
 }
 
 func TestReadingNoticesThatRetentionWasShortened(t *testing.T) {

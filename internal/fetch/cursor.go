@@ -31,6 +31,10 @@ type transport interface {
 	operations() (open, read string)
 }
 
+// errRoutine is no failure: a subscription ran its course, say, or a handover
+// left the shard busy. The transport is closed and due again soon.
+var errRoutine = errors.New("open the shard again")
+
 type page struct {
 	wire.Page
 	asked     time.Time // the page shows the shard as of then or later
@@ -123,7 +127,10 @@ func (c *cursor) attempt(ctx context.Context, allowance int) (page, error) {
 		return page{}, err
 	}
 	c.src.hasRead.Store(true)
-	c.checkUndated(ctx, &got)
+	if !c.checkPage(ctx, &got) {
+		c.transport.close()
+		return page{}, errRoutine
+	}
 	c.advance(&got)
 	if !c.ending || len(got.Records) > 0 {
 		c.retries.succeeded()
@@ -137,7 +144,7 @@ func (c *cursor) start() types.StartingPosition {
 		return types.StartingPosition{Type: types.ShardIteratorTypeTrimHorizon}
 	case from.Sequence == "":
 		return types.StartingPosition{Type: types.ShardIteratorTypeAtTimestamp, Timestamp: &from.Time}
-	case from.Whole && !(c.undated && from == c.done):
+	case from.Whole && (!c.undated || from != c.done):
 		return types.StartingPosition{Type: types.ShardIteratorTypeAfterSequenceNumber, SequenceNumber: &from.Sequence}
 	default:
 		return types.StartingPosition{Type: types.ShardIteratorTypeAtSequenceNumber, SequenceNumber: &from.Sequence}

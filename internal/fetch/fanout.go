@@ -23,10 +23,6 @@ const (
 	minSilence = 20 * time.Second
 )
 
-// errRoutine is no failure: a subscription ran its course, or a handover left
-// the shard busy. The transport is closed and due again soon.
-var errRoutine = errors.New("subscribe again")
-
 // A subscriber reads a shard with SubscribeToShard.
 type subscriber struct {
 	src     *Source

@@ -17,11 +17,13 @@ const (
 	// clear of the trim horizon before it counts as overtaken.
 	headStart = time.Minute
 	infoLasts = time.Minute
+	// clockLag is how far the service's clock may be ahead of the estimate, which comes from a Date header.
+	clockLag = 2 * time.Second
 )
 
 // expired reports whether retention has passed t, a time on the service's clock.
 func (s *Source) expired(ctx context.Context, t time.Time) bool {
-	age, info := s.now().Sub(later(t, s.first.Created)), s.info.Load()
+	age, info := s.now().Add(clockLag).Sub(later(t, s.first.Created)), s.info.Load()
 	if age > min(minRetention, info.Retention) && time.Since(info.asked) > infoLasts {
 		_, _ = s.description.get(ctx) // after a failure, the last answer stands
 		info = s.info.Load()
@@ -29,21 +31,32 @@ func (s *Source) expired(ctx context.Context, t time.Time) bool {
 	return age > info.Retention
 }
 
+// overtaken reports whether an unread record may have expired.
+func (c *cursor) overtaken(ctx context.Context) bool {
+	if c.undated && c.known.IsZero() || !time.Now().After(c.clearBy) {
+		return false
+	}
+	return c.src.expired(ctx, c.known)
+}
+
+func (c *cursor) lapse() error {
+	return fmt.Errorf("the position is at %s, and the stream keeps records for %v", c.known.Format(time.RFC3339), c.src.info.Load().Retention)
+}
+
 // checkRetention reports a position that retention has overtaken. Kinesis does
 // not: it skips the lost records silently, and may serve empty pages for many minutes.
 func (c *cursor) checkRetention(ctx context.Context) error {
-	if judged := !c.undated || !c.known.IsZero(); judged && time.Now().After(c.clearBy) && c.src.expired(ctx, c.known) {
-		retention := c.src.info.Load().Retention
+	if c.overtaken(ctx) {
 		if !c.excused {
 			c.operation = "ListShards"
 			shards, err := c.src.listing.get(ctx)
 			if err != nil {
 				return err
 			}
-			c.reportGap(shards, fmt.Errorf("the position is at %s, and the stream keeps records for %v", c.known.Format(time.RFC3339), retention))
+			c.reportGap(shards, c.lapse())
 		}
 		c.transport.close()
-		c.from, c.known = seq.Position{}, c.src.now().Add(-retention)
+		c.from, c.known = seq.Position{}, c.src.now().Add(-c.src.info.Load().Retention)
 		c.excused, c.undated, c.clearBy = true, false, time.Now().Add(headStart)
 	}
 	// An idle shard's last record expires too. Nothing is lost, but it is as bad a place to start.
@@ -52,6 +65,29 @@ func (c *cursor) checkRetention(ctx context.Context) error {
 		c.from = seq.Position{}
 	}
 	return nil
+}
+
+// checkPage reports retention overtaking the position during the call that got
+// a page. The page is kept if it has records, which may not be there a second time.
+func (c *cursor) checkPage(ctx context.Context, got *page) (keep bool) {
+	switch {
+	case c.excused || !c.overtaken(ctx):
+		c.checkUndated(ctx, got)
+	case len(got.Records) == 0:
+		return false // checkRetention sees to it
+	default:
+		c.reportGap(c.shardsOrSelf(ctx), c.lapse())
+		c.undated, c.clearBy = false, time.Now().Add(headStart)
+	}
+	return true
+}
+
+// shardsOrSelf lists the shards. If it cannot, nothing rules a gap out.
+func (c *cursor) shardsOrSelf(ctx context.Context) []stream.Shard {
+	if shards, err := c.src.listing.get(ctx); err == nil {
+		return shards
+	}
+	return []stream.Shard{{ID: c.shardID}}
 }
 
 // checkUndated judges a checkpoint that has no time by whether its own record,
@@ -63,11 +99,7 @@ func (c *cursor) checkUndated(ctx context.Context, got *page) {
 	}
 	c.undated = false
 	if (empty || seq.Compare(got.Records[0].Sequence, c.done.Sequence) > 0) && c.src.expired(ctx, time.Time{}) {
-		shards, err := c.src.listing.get(ctx)
-		if err != nil {
-			shards = []stream.Shard{{ID: c.shardID}} // nothing rules a gap out
-		}
-		c.reportGap(shards, fmt.Errorf("the checkpoint has no time, and its record %s is no longer in the stream", c.done.Sequence))
+		c.reportGap(c.shardsOrSelf(ctx), fmt.Errorf("the checkpoint has no time, and its record %s is no longer in the stream", c.done.Sequence))
 	}
 }
 

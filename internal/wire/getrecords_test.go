@@ -178,13 +178,12 @@ func TestKeptStringsDoNotHoldThePage(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	kept, ownData, farData := got.Records[0], weak.Make(&got.Records[0].Data[0]), weak.Make(&got.Records[999].Data[0])
+	data, key, sequence := got.Records[0].Data, got.Records[0].Key, got.Records[0].Sequence
+	ownData, farData := weak.Make(&got.Records[0].Data[0]), weak.Make(&got.Records[999].Data[0])
 	if runtime.GC(); farData.Value() != nil {
 		t.Error("one record holds the whole page")
 	}
-	runtime.KeepAlive(kept.Data)
-	key, sequence := kept.Key, kept.Sequence
-	kept = seq.Record{}
+	runtime.KeepAlive(data)
 	if runtime.GC(); ownData.Value() != nil {
 		t.Error("a key or a sequence number holds data")
 	}
