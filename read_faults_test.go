@@ -149,3 +149,20 @@ func TestReadingARecreatedStreamBeginsAtItsOldestRecord(t *testing.T) {
 		})
 	}
 }
+
+func TestReadingAsksAListingWhenTheChildrenInAReplyAreUnsound(t *testing.T) {
+	onBoth(t, unlimited, 1, func(r *reading) {
+		r.rewrite(func(page map[string]json.RawMessage) {
+			if page["ChildShards"] != nil {
+				page["ChildShards"] = []byte(`[{"ShardId":"shardId-000000000001"}]`)
+			}
+		})
+		c := r.start(kinshard.Config{})
+		r.awaitCaughtUp(c)
+		r.fault("ListShards", 2, refusing("LimitExceededException"))
+		r.must(r.srv.Resize(testStream, 2))
+		r.put(50)
+		r.completeOnce()
+		r.wantHealed(c)
+	})
+}

@@ -1,6 +1,7 @@
 package kinshard_test
 
 import (
+	"fmt"
 	"testing"
 	"time"
 
@@ -80,5 +81,16 @@ func TestReadingExpandsAggregatesOnlyAsFarAsMemoryAllows(t *testing.T) {
 		}
 		release()
 		r.awaitCount(count)
+	})
+}
+
+func TestReadingExpandsAnAggregateThatIsLargerThanAllItsMemory(t *testing.T) {
+	onBoth(t, unlimited, 1, func(r *reading) {
+		r.putAggregate(0, 8000)
+		for i := 8000; i < 8600; i++ {
+			r.putData("k", fmt.Append(nil, i))
+		}
+		r.start(kinshard.Config{MaxBufferedBytes: 1})
+		r.wantTexts(0, 8600)
 	})
 }

@@ -52,15 +52,12 @@ func (b *batcher) load(got *page) {
 	b.rest, b.pageSize, b.skipSubs = got.Records, got.Size, got.skipSubs
 }
 
-// oldest returns the arrival of the first record that is not handed over yet.
-func (b *batcher) oldest() (arrived time.Time, any bool) {
-	switch {
-	case len(b.batch.Records) > 0:
-		return b.batch.Records[0].Arrived, true
-	case len(b.rest) > 0:
-		return b.rest[0].Arrived, true
+// upcoming returns the arrival of the first record that is in no batch yet.
+func (b *batcher) upcoming() (arrived time.Time, ok bool) {
+	if len(b.rest) == 0 {
+		return time.Time{}, false
 	}
-	return time.Time{}, false
+	return b.rest[0].Arrived, true
 }
 
 // take hands over the batch, and says how much memory is free once it has been handled.

@@ -40,7 +40,7 @@ type subscriber struct {
 func (*subscriber) operations() (open, read string) { return "SubscribeToShard", "SubscribeToShard" }
 func (s *subscriber) isOpen() bool                  { return s.events != nil }
 
-// appetite is nil because an event cannot be cut, and an idle wait must not tie up the pool.
+// appetite is zero because an event cannot be cut, and an idle wait must not tie up the pool.
 func (*subscriber) appetite() int { return 0 }
 
 func (s *subscriber) due() time.Time {

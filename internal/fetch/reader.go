@@ -180,7 +180,7 @@ func (r *Reader) handOver() (batch Batch) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.joining, r.starved = false, false
-	r.progress.Oldest, r.holding = r.batcher.oldest()
+	r.progress.Oldest, r.holding = r.batcher.upcoming()
 	r.progress.CaughtUp = r.progress.CaughtUp || newest.After(r.src.born)
 	r.settleTip()
 	return batch

@@ -1,6 +1,7 @@
 package fetch_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"sync"
@@ -204,5 +205,15 @@ func TestPeekFindsTheFirstUnreadRecord(t *testing.T) {
 		if _, _, err := r.source.Peek(r.Context(), shard, seq.Position{}, time.Time{}); err == nil {
 			r.Error("no error from an unreachable service")
 		}
+	})
+}
+
+func TestAStreamThatIsBeingDeletedIsGone(t *testing.T) {
+	withSource(t, "", func(r *rig) {
+		r.srv.Intercept(func(c *kinesistest.Call) error {
+			body, _ := c.Run()
+			return c.Reply(bytes.Replace(body, []byte("ACTIVE"), []byte("DELETING"), 1))
+		})
+		r.wantEnd(r.open(seq.Position{}), fetch.ErrStreamGone)
 	})
 }
