@@ -1,3 +1,4 @@
+//nolint:staticcheck // The SDK no longer uses this CBOR package, which makes it an independent decoder.
 package cloudwatch_test
 
 import (
