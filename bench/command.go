@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -19,6 +20,7 @@ import (
 
 	"github.com/kinshard/kinshard"
 	"github.com/kinshard/kinshard/internal/testenv"
+	"github.com/kinshard/kinshard/kinesistest"
 )
 
 const (
@@ -97,13 +99,13 @@ func (c *byteCounter) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-func (c commandBench) run(ctx context.Context, s *server, piped bool, args ...string) (cost commandCost, err error) {
+func (c commandBench) run(ctx context.Context, endpoint kinesistest.Endpoint, piped bool, args ...string) (cost commandCost, err error) {
 	certificate := filepath.Join(c.dir, "server.pem")
-	if err := os.WriteFile(certificate, s.endpoint.Certificate, 0o600); err != nil {
+	if err := os.WriteFile(certificate, endpoint.Certificate, 0o600); err != nil {
 		return cost, err
 	}
 	child, err := commandRole.start(c.bench, invocation{
-		Args: append([]string{filepath.Join(c.dir, "kinshard"), "-s", streamName, "-e", s.endpoint.URL}, args...),
+		Args: append([]string{filepath.Join(c.dir, "kinshard"), "-s", streamName, "-e", endpoint.URL}, args...),
 		Env:  []string{"AWS_CA_BUNDLE=" + certificate}, Piped: piped,
 	})
 	if err != nil {
@@ -123,7 +125,7 @@ func (c commandBench) head(ctx context.Context, size int) error {
 	var peak int64
 	command := func(piped bool) trial {
 		return func() (float64, error) {
-			cost, err := c.run(ctx, s, piped, "head")
+			cost, err := c.run(ctx, s.endpoint, piped, "head")
 			if want := int64(records) * (commandLineSize + 1); err == nil && piped && cost.Output != want {
 				err = fmt.Errorf("head printed %d bytes of %d", cost.Output, want)
 			}
@@ -132,7 +134,7 @@ func (c commandBench) head(ctx context.Context, size int) error {
 		}
 	}
 	library := cpuPerItem(func() (int, error) {
-		consumer, err := kinshard.NewConsumer(kinshard.Config{Stream: streamName, Client: s.client()})
+		consumer, err := kinshard.NewConsumer(kinshard.Config{Stream: streamName, Client: s.client(), Logger: slog.New(slog.DiscardHandler)})
 		if err != nil {
 			return 0, err
 		}
@@ -185,12 +187,12 @@ func (c commandBench) put(ctx context.Context, size int) error {
 	}
 	var peak int64
 	figure, baseline, err := c.compare(onNewServer(func(s *server) (float64, error) {
-		cost, err := c.run(ctx, s, false, "put", path)
+		cost, err := c.run(ctx, s.endpoint, false, "put", path)
 		peak = max(peak, cost.PeakBytes)
 		return float64(cost.CPU) / float64(records), err
 	}), onNewServer(func(s *server) (float64, error) {
 		return cpuPerItem(func() (int, error) {
-			producer, err := kinshard.NewProducer(kinshard.ProducerConfig{Stream: streamName, Client: s.client()})
+			producer, err := kinshard.NewProducer(kinshard.ProducerConfig{Stream: streamName, Client: s.client(), Logger: slog.New(slog.DiscardHandler)})
 			if err != nil {
 				return 0, err
 			}
@@ -210,7 +212,7 @@ func (c commandBench) put(ctx context.Context, size int) error {
 	return nil
 }
 
-// status times the whole command, with the Kinesis reads that its target leaves aside.
+// status serves Kinesis from this process, to see when the shards are being read.
 func (c commandBench) status(ctx context.Context) error {
 	const shards = 1000
 	database, err := testenv.Open(ctx, testenv.Postgres)
@@ -218,20 +220,42 @@ func (c commandBench) status(ctx context.Context) error {
 		return err
 	}
 	defer database.Close()
-	s, err := startServer(ctx, c.bench, serverSpec{Shards: shards, Backlog: []backlog{{Records: 1, Size: 100}}})
+	kinesis := kinesistest.NewServer(kinesistest.Config{})
+	defer kinesis.Close()
+	if err := preload(kinesis, serverSpec{Shards: shards, Backlog: []backlog{{Records: 1, Size: 100}}}); err != nil {
+		return err
+	}
+	endpoint, err := kinesis.ListenTLS("")
 	if err != nil {
 		return err
 	}
 	group := []string{"-g", testenv.Name(), "--store", database.URL}
-	if _, err := c.run(ctx, s, false, append(group, "consume", "-n", strconv.Itoa(shards))...); err != nil {
+	if _, err := c.run(ctx, endpoint, false, append(group, "consume", "-n", strconv.Itoa(shards))...); err != nil {
 		return err
 	}
-	figures, err := c.medians(func() (float64, error) {
-		cost, err := c.run(ctx, s, false, append(group, "status", "--max-lag", "0")...)
-		return cost.Wall.Seconds(), err
+
+	var firstRead, lastRead atomic.Pointer[time.Time]
+	kinesis.Intercept(func(call *kinesistest.Call) error {
+		if now := time.Now(); call.ShardID != "" {
+			firstRead.CompareAndSwap(nil, &now)
+			lastRead.Store(&now)
+		}
+		return nil
 	})
-	if err == nil {
-		c.report(row{name: "status of 1,000 shards on PostgreSQL, with its Kinesis reads", unit: "s", figure: figures[0], target: atMost(1)})
+	var whole []float64
+	figures, err := c.medians(func() (float64, error) {
+		firstRead.Store(nil)
+		cost, err := c.run(ctx, endpoint, false, append(group, "status", "--max-lag", "0")...)
+		if err != nil {
+			return 0, err
+		}
+		whole = append(whole, cost.Wall.Seconds())
+		return (cost.Wall - lastRead.Load().Sub(*firstRead.Load())).Seconds(), nil
+	})
+	if err != nil {
+		return err
 	}
-	return err
+	c.report(row{name: "status of 1,000 shards on PostgreSQL, shard reads aside", unit: "s", figure: figures[0], target: atMost(1)})
+	c.report(row{name: "the same, with shard reads on loopback", unit: "s", figure: percentile(whole, 50)})
+	return nil
 }

@@ -30,8 +30,7 @@ const (
 	storeVariable = "KINSHARD_STORE"
 	localRegion   = "us-east-1"
 	// slowCall is when a call that has no answer yet gets a line on stderr.
-	slowCall      = 5 * time.Second
-	adminAttempts = 5
+	slowCall = 5 * time.Second
 )
 
 // loadAWS reads the SDK's configuration, once.
@@ -174,29 +173,6 @@ func (a *app) openStore(ctx context.Context, storeURL string, create bool) (stor
 		return nil, fmt.Errorf("cannot open the store: %w", err)
 	}
 	return st, nil
-}
-
-// withAdmin calls use with an admin of an existing group.
-func (a *app) withAdmin(ctx context.Context, use func(*kinshard.Admin) error) error {
-	cfg, st, err := a.groupConfig(ctx, false)
-	if err != nil {
-		return err
-	}
-	defer st.Close()
-	return administer(cfg, use)
-}
-
-func administer(cfg kinshard.Config, use func(*kinshard.Admin) error) error {
-	cfg.Backoff = func(attempt int, err error) (time.Duration, bool) {
-		timeout, ok := errors.AsType[net.Error](err)
-		return 100 * time.Millisecond << attempt, attempt < adminAttempts && (!ok || !timeout.Timeout())
-	}
-	admin, err := kinshard.NewAdmin(cfg)
-	if err != nil {
-		return usagef("%w", err)
-	}
-	defer admin.Close()
-	return use(admin)
 }
 
 // bounded limits a step that the command makes without the library.

@@ -72,8 +72,10 @@ func adviceFor(err error) string {
 		return "check or renew the AWS credentials"
 	case code == "ProvisionedThroughputExceeded", code == "LimitExceeded":
 		return "other clients may be using up the stream's limits"
-	case offline, errors.Is(err, context.DeadlineExceeded):
+	case offline:
 		return "check the address and the network, and that the server runs"
+	case errors.Is(err, context.DeadlineExceeded):
+		return "check that the server is reachable and not overloaded"
 	}
 	return ""
 }

@@ -22,6 +22,8 @@ import (
 	"github.com/kinshard/kinshard/store/memory"
 )
 
+var errFleetAlive = errors.New("the old consumers seem to be running")
+
 type importOptions struct {
 	importer.Source
 	start             startFlag
@@ -85,23 +87,11 @@ func (a *app) importGroup(ctx context.Context, o *importOptions) error {
 	if err != nil {
 		return err
 	}
-	snapshot, err := a.readStopped(ctx, o)
+	snapshot, err := o.Read(ctx)
 	if err != nil {
-		return err
+		return fmt.Errorf("cannot read the source: %w", err)
 	}
-	listing, cancel := a.bounded(ctx)
-	defer cancel()
-	shards, err := lineage.List(listing, cfg.Client, a.stream)
-	if err != nil {
-		return err
-	}
-	var start *time.Time
-	if o.start.given {
-		if start = new(o.start.start.Time()); o.start.start == kinshard.Latest || start.After(now) {
-			start = &now
-		}
-	}
-	plan, err := snapshot.Plan(shards, start)
+	plan, err := a.planImport(ctx, cfg.Client, snapshot, o.start, now)
 	if err != nil {
 		return err
 	}
@@ -117,14 +107,38 @@ func (a *app) importGroup(ctx context.Context, o *importOptions) error {
 		defer st.Close()
 		cfg.Store, outcome = st, "The group was created, and its workers can start."
 	}
-	err = administer(cfg, func(admin *kinshard.Admin) error { return admin.Import(ctx, plan.Checkpoints(cfg.Start)) })
+	// The wait comes last, so that a mistake above shows at once.
+	switch err := a.requireStopped(ctx, o, snapshot); {
+	case o.dryRun && errors.Is(err, errFleetAlive):
+		plan.Warnings = append(plan.Warnings, err.Error())
+	case err != nil:
+		return err
+	}
+	err = a.administer(cfg, func(admin *groupAdmin) error { return admin.Import(ctx, plan.Checkpoints(cfg.Start)) })
 	if err != nil {
 		return err
 	}
-	for _, warning := range plan.Warnings {
-		a.console.printf("%s", warning)
-	}
+	defer func() { // below the table, which may be long
+		for _, warning := range plan.Warnings {
+			a.console.printf("%s", warning)
+		}
+	}()
 	return show(planTable(plan) + "\n" + outcome + "\n")
+}
+
+func (a *app) planImport(ctx context.Context, client *kinesis.Client, snapshot *importer.Snapshot, start startFlag, now time.Time) (importer.Plan, error) {
+	ctx, cancel := a.bounded(ctx)
+	defer cancel()
+	shards, err := lineage.List(ctx, client, a.stream)
+	switch {
+	case err != nil:
+		return importer.Plan{}, err
+	case !start.given:
+		return snapshot.Plan(shards, nil)
+	case start.start == kinshard.Latest || start.start.Time().After(now):
+		return snapshot.Plan(shards, &now)
+	}
+	return snapshot.Plan(shards, new(start.start.Time()))
 }
 
 // prepareSource tells the source about the stream, and returns the service's time.
@@ -152,7 +166,7 @@ func (a *app) prepareSource(ctx context.Context, cfg kinshard.Config, source *im
 		}
 		defer st.Close()
 		cfg.Group, cfg.Store = source.App, st
-		err = administer(cfg, func(admin *kinshard.Admin) (err error) {
+		err = a.administer(cfg, func(admin *groupAdmin) (err error) {
 			status, err = admin.Status(ctx)
 			return err
 		})
@@ -165,12 +179,8 @@ func (a *app) prepareSource(ctx context.Context, cfg kinshard.Config, source *im
 	return cmp.Or(now, time.Now()), err
 }
 
-// readStopped returns the source's checkpoints once it has seen them stand still.
-func (a *app) readStopped(ctx context.Context, o *importOptions) (*importer.Snapshot, error) {
-	snapshot, err := o.Read(ctx)
-	if err != nil {
-		return nil, fmt.Errorf("cannot read the source: %w", err)
-	}
+// requireStopped returns nil once it has seen the source stand still.
+func (a *app) requireStopped(ctx context.Context, o *importOptions, snapshot *importer.Snapshot) error {
 	if !o.waitGiven && !o.dryRun {
 		o.wait = snapshot.Wait
 	}
@@ -178,22 +188,18 @@ func (a *app) readStopped(ctx context.Context, o *importOptions) (*importer.Snap
 	if alive == "" && o.wait > 0 {
 		a.console.printf("watching the source for %v, to see that the old consumers have stopped", o.wait)
 		if err := pause(ctx, o.wait); err != nil {
-			return nil, err
+			return err
 		}
-		earlier := snapshot
-		if snapshot, err = o.Read(ctx); err != nil {
-			return nil, fmt.Errorf("cannot read the source again: %w", err)
+		later, err := o.Read(ctx)
+		if err != nil {
+			return fmt.Errorf("cannot read the source again: %w", err)
 		}
-		alive = cmp.Or(snapshot.Alive, snapshot.Changed(earlier))
+		alive = cmp.Or(later.Alive, later.Changed(snapshot))
 	}
 	if alive != "" {
-		err = fmt.Errorf("the old consumers seem to be running, since %s: stop them, let their leases run out, and import then", alive)
+		return fmt.Errorf("%w, since %s: stop them, let their leases run out, and import then", errFleetAlive, alive)
 	}
-	if err != nil && o.dryRun {
-		a.console.printf("%v", err)
-		return snapshot, nil
-	}
-	return snapshot, err
+	return nil
 }
 
 func planTable(plan importer.Plan) string {

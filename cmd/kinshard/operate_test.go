@@ -117,6 +117,13 @@ func TestStatusShowsWorkersAndLagAndJudgesIt(t *testing.T) {
 	w.fails(1, "status -g g --max-lag 1d", "cannot read the lag", "permission")
 }
 
+func TestStatusGivesUpOnShardsThatAllFail(t *testing.T) {
+	w := newWorld(t, 200)
+	w.ok("consume -g g -n 0")
+	w.refuse("GetRecords", "InternalFailure")
+	w.start("status -g g --timeout 1s").exits(1, "gave up after 1s")
+}
+
 func TestResetAndDeleteShowTheChangeAndNeedConsent(t *testing.T) {
 	w := newWorld(t, 1)
 	w.add(0, "a", "b")

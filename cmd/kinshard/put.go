@@ -174,6 +174,10 @@ func (u *upload) sendFile(ctx context.Context, file int) (err error) {
 		case len(line) == 0 && !u.exact, u.keyField != "" && len(bytes.TrimSpace(line)) == 0:
 			u.empty.Add(1)
 		default:
+			// Splitting there would cut binary lines apart.
+			if at.line == 1 && !u.exact && bytes.ContainsRune(line, '\r') && utf8.Valid(line) {
+				u.console.printf("%s:1: a CR alone does not end a line; if it should, convert the file with: tr '\\r' '\\n'", u.name(file))
+			}
 			if err := u.send(ctx, at, line); err != nil {
 				return err
 			}
@@ -211,7 +215,7 @@ func (u *upload) watch(ctx context.Context, timeout time.Duration, progress bool
 			if len(stats.Troubles) > 0 {
 				cause = stats.Troubles[0].Err
 			}
-			u.abort(fmt.Errorf("gave up after %v: %w", timeout, cause))
+			u.abort(gaveUp(timeout, cause))
 			giveUp()
 		}
 		if progress {

@@ -21,6 +21,11 @@ func TestPutReadsFilesAsPeopleSaveThem(t *testing.T) {
 	equal(t, w.stored(), "one", "two", "\x00\xff\r\x01", " "+long, "té")
 }
 
+func TestPutWarnsOfLinesThatEndInCRAlone(t *testing.T) {
+	w := newWorld(t, 1)
+	w.command("put").reading("a\rb\r").exits(0, "stdin:1: a CR alone", "stored 1 record")
+}
+
 func TestPutExactChangesNothing(t *testing.T) {
 	w := newWorld(t, 1)
 	in := "\xff\xfea\r\n\nb\n"

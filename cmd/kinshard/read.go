@@ -164,22 +164,32 @@ func (r *reading) run() error {
 	for shard := range r.consumer.ShardReaders(r.ctx) {
 		shards.Go(func() { r.read(shard) })
 	}
-
-	ended := make(chan struct{})
-	go func() {
-		shards.Wait()
-		close(ended)
-	}()
-	select {
-	case <-ended:
-	case <-time.After(lastWords):
-		r.fail(errors.New("nothing is reading stdout, so the last records were not committed and will be delivered again"))
-	}
+	r.awaitShards(&shards)
 	select {
 	case err := <-r.errs:
 		return err
 	default:
 		return r.consumer.Err()
+	}
+}
+
+// awaitShards leaves behind a shard whose write has outlasted its lease.
+func (r *reading) awaitShards(shards *sync.WaitGroup) {
+	ended := make(chan struct{})
+	go func() {
+		shards.Wait()
+		close(ended)
+	}()
+	for {
+		select {
+		case <-ended:
+			return
+		case <-time.After(lastWords):
+			if len(r.printer.turn) > 0 {
+				r.fail(errors.New("nothing is reading stdout, so the last records were not committed and will be delivered again"))
+				return
+			}
+		}
 	}
 }
 
@@ -232,7 +242,7 @@ func (r *reading) stopWhenCaughtUp(timeout time.Duration) {
 		case stats.CaughtUp:
 			r.stop()
 		case timeout > 0 && len(stats.Troubles) > 0 && time.Since(stats.Troubles[0].Since) > timeout:
-			r.fail(fmt.Errorf("gave up after %v: %w", timeout, stats.Troubles[0].Err))
+			r.fail(gaveUp(timeout, stats.Troubles[0].Err))
 		}
 	}
 }

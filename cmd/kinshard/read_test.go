@@ -195,7 +195,7 @@ func TestAServerThatNeverAnswersIsNoticed(t *testing.T) {
 	w := newWorld(t, 1)
 	w.Intercept((*kinesistest.Call).Hang)
 	w.start("tail").await("still waiting for Kinesis to answer DescribeStreamSummary").signal(os.Interrupt).exits(0)
-	w.fails(1, "shards --timeout 100ms", "check the address")
+	w.fails(1, "shards --timeout 100ms", "is reachable")
 }
 
 func TestConsumeServesMetricsAndProbes(t *testing.T) {

@@ -30,7 +30,7 @@ It shows what will change, and asks. Running workers follow without a restart.`,
 			if !to.given {
 				return usagef("say where to with --to: oldest, latest, a duration ago or a date")
 			}
-			return a.withAdmin(ctx, func(admin *kinshard.Admin) error {
+			return a.withAdmin(ctx, func(admin *groupAdmin) error {
 				status, err := admin.Status(ctx)
 				if err != nil {
 					return err
@@ -63,7 +63,7 @@ It shows the group and asks, and refuses while a worker runs. If the stream no
 longer exists, give its ARN.`,
 		Example: `  kinshard delete -s orders -g billing --store sqlite:groups.db`,
 		RunE: action(func(ctx context.Context, _ []string) error {
-			return a.withAdmin(ctx, func(admin *kinshard.Admin) error {
+			return a.withAdmin(ctx, func(admin *groupAdmin) error {
 				var preview string
 				status, err := admin.Status(ctx)
 				switch streamGone := errors.Is(err, kinshard.ErrStreamNotFound); {

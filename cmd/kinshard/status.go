@@ -45,7 +45,7 @@ behind. In a large group, the table has only the rows that most need attention.`
 		case o.interval < time.Second:
 			return usagef("--interval must be at least 1s, since each refresh reads from every shard")
 		}
-		return a.withAdmin(ctx, func(admin *kinshard.Admin) error {
+		return a.withAdmin(ctx, func(admin *groupAdmin) error {
 			status, err := admin.Status(ctx)
 			if err != nil {
 				return err
@@ -90,7 +90,7 @@ func (a *app) showStatus(o *statusOptions, status kinshard.Status) error {
 }
 
 // watchStatus outlasts failures, once there has been a first status to show.
-func (a *app) watchStatus(ctx context.Context, admin *kinshard.Admin, o *statusOptions, status kinshard.Status) (err error) {
+func (a *app) watchStatus(ctx context.Context, admin *groupAdmin, o *statusOptions, status kinshard.Status) (err error) {
 	for ctx.Err() == nil {
 		if err != nil {
 			a.console.printf("retrying: %s", explain(err))

@@ -140,8 +140,12 @@ func workerState(w kinshard.WorkerStatus) string {
 
 func (r Report) shardTable(names map[string]string, all bool) string {
 	shards := slices.DeleteFunc(slices.Clone(r.Shards), func(s kinshard.ShardStatus) bool { return !all && s.State == kinshard.ShardFinished })
+	silent := map[string]bool{}
+	for _, worker := range r.Workers {
+		silent[worker.ID] = worker.Silent
+	}
 	shards, footer := worst(shards, maxShards, all, "shard", func(s kinshard.ShardStatus) (bool, time.Duration) {
-		return s.Err != nil || s.State == kinshard.ShardExpired || s.State == kinshard.ShardUnowned, s.Lag
+		return s.Err != nil || silent[s.Owner] || s.State == kinshard.ShardExpired || s.State == kinshard.ShardUnowned, s.Lag
 	})
 	rows := [][]string{{"SHARD", "STATE", "OWNER", "LAG", "CHECKPOINT", ""}}
 	for _, s := range shards {
@@ -153,6 +157,8 @@ func (r Report) shardTable(names map[string]string, all bool) string {
 			lag = "-"
 		case s.State == kinshard.ShardExpired:
 			lag, note = "-", "records may be lost"
+		case silent[s.Owner]:
+			note = "its owner is silent"
 		case len(s.WaitsFor) > 0:
 			note = "after " + strings.Join(s.WaitsFor, ", ")
 		}

@@ -25,7 +25,7 @@ func TestALargeGroupFitsAScreenWithItsWorstRowsFirst(t *testing.T) {
 	rest := table
 	for _, want := range []string{
 		"99 running, 1 silent", "16m39s at most", "unknown for 1 shard", `web\x1b[2J/id40  silent`, "id99", "92 more workers",
-		"shard-5 ", "throttled", "shard-999 ", "shard-998 ", "984 more shards",
+		"shard-940 ", "its owner is silent", "shard-5 ", "throttled", "shard-999 ", "shard-998 ", "984 more shards",
 	} {
 		var found bool
 		if _, rest, found = strings.Cut(rest, want); !found {
