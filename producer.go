@@ -88,7 +88,7 @@ func NewProducer(cfg ProducerConfig) (*Producer, error) {
 		Unordered:         cfg.Unordered,
 		Linger:            cmp.Or(cfg.Linger, defaultLinger),
 		MaxInFlight:       cmp.Or(cfg.MaxInFlight, defaultMaxInFlight),
-		MaxBufferedBytes:  cmp.Or(cfg.MaxBufferedBytes, defaultProducerBuffer),
+		MaxBufferedBytes:  int64(cmp.Or(cfg.MaxBufferedBytes, defaultProducerBuffer)),
 		DeliveryTimeout:   cfg.DeliveryTimeout,
 		Backoff:           cfg.Backoff,
 		Observer:          producerObserver{p.events, p.troubles},

@@ -1,7 +1,7 @@
 package kinshard
 
 import (
-	"fmt"
+	"cmp"
 	"log/slog"
 	"time"
 
@@ -11,7 +11,7 @@ import (
 const (
 	defaultLinger              = 5 * time.Millisecond
 	defaultMaxInFlight         = 32
-	defaultProducerBuffer      = 64 << 20
+	defaultProducerBuffer      = 32 << 20
 	firstResend, longestResend = 50 * time.Millisecond, 5 * time.Second
 )
 
@@ -36,8 +36,8 @@ type ProducerConfig struct {
 	// MaxInFlight is the most requests at once. The default is 32.
 	MaxInFlight int
 	// MaxBufferedBytes bounds the messages that have no result yet. Each counts as
-	// its data, its keys and 200 bytes. The default is 64 MiB.
-	MaxBufferedBytes int64
+	// its data, its keys and 200 bytes. The default is 32 MiB.
+	MaxBufferedBytes int
 
 	// DeliveryTimeout fails a message that is not stored this long after it was
 	// accepted. An attempt under way may finish first. The default is no limit.
@@ -56,19 +56,9 @@ type ProducerConfig struct {
 }
 
 func (cfg *ProducerConfig) check() error {
-	for _, field := range []struct {
-		name  string
-		value int64
-	}{
-		{"Linger", int64(cfg.Linger)},
-		{"MaxInFlight", int64(cfg.MaxInFlight)},
-		{"MaxBufferedBytes", cfg.MaxBufferedBytes},
-		{"DeliveryTimeout", int64(cfg.DeliveryTimeout)},
-		{"RequestTimeout", int64(cfg.RequestTimeout)},
-	} {
-		if field.value < 0 {
-			return fmt.Errorf("the %s field is negative", field.name)
-		}
-	}
-	return nil
+	return cmp.Or(
+		checkDuration("Linger", cfg.Linger), checkDuration("DeliveryTimeout", cfg.DeliveryTimeout),
+		checkDuration("RequestTimeout", cfg.RequestTimeout),
+		checkCount("MaxInFlight", cfg.MaxInFlight), checkCount("MaxBufferedBytes", cfg.MaxBufferedBytes),
+	)
 }

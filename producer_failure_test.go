@@ -65,7 +65,7 @@ func TestKeyOrderSurvivesRetriesAndReorderingWithinARequest(t *testing.T) {
 
 func TestMessagesBehindAFailedOneFailToo(t *testing.T) {
 	// In the small buffer, Put has yet to accept most of its messages when the first fails.
-	for _, buffer := range []int64{0, 500} {
+	for _, buffer := range []int{0, 500} {
 		producerTest(t, 1, func(r *producerRig) {
 			r.refuseEntries(producerThrottle, func(e *kinesistest.Entry) bool { return string(e.Data) == "2" })
 			p := r.open(kinshard.ProducerConfig{Backoff: producerNoRetry, MaxBufferedBytes: buffer})

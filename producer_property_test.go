@@ -107,9 +107,9 @@ func producerRandomConfig(rng *rand.Rand) (cfg kinshard.ProducerConfig, mayFail 
 	cfg = kinshard.ProducerConfig{
 		Aggregate:        rng.IntN(3) > 0,
 		Unordered:        rng.IntN(6) == 0,
-		Linger:           []time.Duration{0, 1, 200 * time.Millisecond}[rng.IntN(3)],
+		Linger:           []time.Duration{0, 100 * time.Microsecond, 200 * time.Millisecond}[rng.IntN(3)],
 		MaxInFlight:      []int{0, 0, 1, 3}[rng.IntN(4)],
-		MaxBufferedBytes: []int64{0, 0, 8 << 10, 64 << 10}[rng.IntN(4)],
+		MaxBufferedBytes: []int{0, 0, 8 << 10, 64 << 10}[rng.IntN(4)],
 		RequestTimeout:   500 * time.Millisecond,
 	}
 	switch rng.IntN(5) {

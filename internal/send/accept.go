@@ -216,14 +216,9 @@ func (s *Sender) accept(m *message) {
 		now := s.now()
 		m.deadline = now + min(s.opts.DeliveryTimeout, never-now)
 	}
-	if m.laned = !s.opts.Unordered && !m.keyless() && !s.view.auto; m.laned {
-		last := s.lanes[m.hash]
-		if s.lanes[m.hash] = m; last != nil {
-			last.behind = m
-			return
-		}
+	if m.unjoined = !s.opts.Unordered && !m.keyless(); !s.joinEarly || s.join(m) {
+		s.enqueue(m)
 	}
-	s.enqueue(m)
 }
 
 func (s *Sender) count(m *message) {

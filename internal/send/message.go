@@ -22,6 +22,7 @@ const (
 
 	// messageOverhead covers a message's struct and its slot in the map of lanes.
 	messageOverhead = 200
+	inlineStep      = 64
 	// blankKey stands for a random key, of the same length, before one is drawn.
 	blankKey = "00000000"
 )
@@ -44,6 +45,7 @@ type message struct {
 	keyEnd, hashKeyEnd uint16
 	streak             uint8 // round trips since its lane was last empty
 
+	unjoined    bool // it is in a queue, and has yet to join its lane
 	laned       bool
 	wrapped     bool // its data would pass for an aggregate, so it travels inside one
 	alone       bool // it might spoil a request, so it gets its own
@@ -51,16 +53,9 @@ type message struct {
 	maybeStored bool
 }
 
-var messages = sync.Pool{New: func() any { return new(message) }}
-
 // newMessage copies a valid Message.
 func newMessage(in Message) *message {
-	m := messages.Get().(*message)
-	key := in.key()
-	// A buffer is reused only if it is about the size that the budget assumes.
-	if size := in.bytes(); cap(m.buf) < size || cap(m.buf) > size+size/8+16 {
-		m.buf = slices.Grow([]byte(nil), size)
-	}
+	m, key := allocate(in.bytes()), in.key()
 	m.buf = append(append(append(m.buf[:0], key...), in.HashKey...), in.Data...)
 	m.keyEnd, m.hashKeyEnd = uint16(len(key)), uint16(len(key)+len(in.HashKey))
 	if in.HashKey != "" {
@@ -73,9 +68,42 @@ func newMessage(in Message) *message {
 	return m
 }
 
+// Small messages are one object with their bytes, which halves the cache misses
+// of a deep buffer. Each size has a pool, and the last is for all larger ones.
+var pools = [...]sync.Pool{
+	{New: inline(func(b *[inlineStep]byte) []byte { return b[:] })},
+	{New: inline(func(b *[2 * inlineStep]byte) []byte { return b[:] })},
+	{New: inline(func(b *[3 * inlineStep]byte) []byte { return b[:] })},
+	{New: inline(func(b *[4 * inlineStep]byte) []byte { return b[:] })},
+	{New: func() any { return new(message) }},
+}
+
+func inline[Array any](slice func(*Array) []byte) func() any {
+	return func() any {
+		both := new(struct {
+			message
+			bytes Array
+		})
+		both.buf = slice(&both.bytes)
+		return &both.message
+	}
+}
+
+func poolFor(size int) *sync.Pool { return &pools[min(max(size-1, 0)/inlineStep, len(pools)-1)] }
+
+// allocate returns an empty message with room for size bytes.
+func allocate(size int) *message {
+	m := poolFor(size).Get().(*message)
+	// A buffer is reused only if it is about the size that the budget assumes.
+	if cap(m.buf) < size || cap(m.buf) > size+max(size/8, inlineStep) {
+		m.buf = slices.Grow([]byte(nil), size)
+	}
+	return m
+}
+
 func (m *message) recycle() {
 	*m = message{buf: m.buf}
-	messages.Put(m)
+	poolFor(len(m.buf)).Put(m)
 }
 
 func (m *message) keyless() bool { return m.keyEnd == 0 }

@@ -26,6 +26,7 @@ type request struct {
 	load     load
 	sent     instant
 	setbacks int
+	touched  byte // keeps the reads of prefetch from being optimised away
 
 	body    wire.PutRequest
 	builder kpl.Builder
@@ -92,7 +93,19 @@ func (s *Sender) call(r *request) {
 	}
 }
 
+// prefetch reads each message in a loop so tight that the processor overlaps
+// the cache misses. In a deep buffer they would cost more than the work itself.
+func (r *request) prefetch(data bool) {
+	for _, m := range r.messages {
+		r.touched += byte(len(m.buf)) + m.streak
+		if data && len(m.buf) > 0 {
+			r.touched += m.buf[0] + m.buf[len(m.buf)/2] + m.buf[len(m.buf)-1]
+		}
+	}
+}
+
 func (r *request) encode() {
+	r.prefetch(true)
 	r.body.Begin(len(r.entries), r.size)
 	for i := range r.entries {
 		e := &r.entries[i]

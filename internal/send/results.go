@@ -5,21 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync/atomic"
 	"time"
 
-	"github.com/kinshard/kinshard/internal/backoff"
 	"github.com/kinshard/kinshard/internal/stream"
 )
 
-const (
-	// closeGrace is how long a Close that has given up waits for the last results.
-	closeGrace = 5 * time.Second
-	// minCallbackBacklog is how many results may always wait for their callbacks.
-	minCallbackBacklog = 1 << 16
-	// keptCompletions bounds the memory that an empty queue of callbacks keeps.
-	keptCompletions = 1 << 12
-)
+// closeGrace is how long a Close that has given up waits for the last results.
+const closeGrace = 5 * time.Second
 
 // results tracks messages from their outcome until their owner has heard of it.
 type results struct {
@@ -27,19 +19,9 @@ type results struct {
 	flushes    []*flush
 	freed      int64 // room that pump has yet to give back
 
-	completions []completion
-	delivering  bool
-	backlog     atomic.Int64 // results that wait for their callback
-
 	failing   failure // not yet told to the Observer
 	lost      int     // failed messages that came from Send
 	firstLoss error
-}
-
-type completion struct {
-	done   Callback
-	result Result
-	serial uint64
 }
 
 // flush waits for the messages up to a serial number.
@@ -72,8 +54,7 @@ func (s *Sender) finish(m *message, result Result) {
 		}
 	}
 	if m.done != nil {
-		s.results.completions = append(s.results.completions, completion{m.done, result, m.serial})
-		s.results.backlog.Add(1)
+		s.callbacks.add(completion{m.done, result, m.serial})
 	} else {
 		s.results.retire(m.serial)
 	}
@@ -130,54 +111,7 @@ func (s *Sender) publish() {
 		s.room.Release(r.freed)
 		r.freed = 0
 	}
-	if len(r.completions) > 0 && !r.delivering {
-		r.delivering = true
-		go s.deliver()
-	}
-}
-
-// deliver runs callbacks, one at a time and in the order of their results.
-func (s *Sender) deliver() {
-	r := &s.results
-	var batch []completion
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for len(r.completions) > 0 {
-		batch, r.completions = r.completions, batch[:0]
-		s.runCallbacks(batch)
-		for i := range batch {
-			r.retire(batch[i].serial)
-		}
-		if clear(batch); cap(batch) > keptCompletions {
-			batch = nil
-		}
-	}
-	if r.delivering = false; cap(batch) > cap(r.completions) {
-		r.completions = batch[:0]
-	}
-}
-
-func (s *Sender) runCallbacks(batch []completion) {
-	s.mu.Unlock()
-	defer s.mu.Lock()
-	for i := range batch {
-		batch[i].done.Done(batch[i].result)
-		s.results.backlog.Add(-1)
-	}
-}
-
-// yieldToCallbacks slows a sender down to the pace of its callbacks, once more
-// results wait for them than the buffer holds. It pauses and does not block,
-// because the sender may be a callback, or be what one is waiting for.
-func (s *Sender) yieldToCallbacks(ctx context.Context) error {
-	excess := s.results.backlog.Load() - max(minCallbackBacklog, s.opts.MaxBufferedBytes/messageOverhead)
-	if excess <= 0 {
-		return nil
-	}
-	s.mu.Lock()
-	s.warn(warnSlowCallbacks, errors.New("the callbacks given to Send are not keeping up, so Send is slowing down"))
-	s.mu.Unlock()
-	return backoff.Sleep(ctx, time.Duration(excess)*time.Microsecond)
+	s.startCallbacks()
 }
 
 func (r *results) retire(serial uint64) {

@@ -15,7 +15,7 @@ const (
 	sweepsPerTimeout = 16
 )
 
-// queue holds the lane heads that may be sent to one predicted shard.
+// queue holds what waits for one predicted shard: lane heads, and messages that have yet to join a lane.
 type queue struct {
 	fifo
 	shardID string
@@ -100,17 +100,6 @@ func (s *Sender) resume(m *message, now instant, first bool) {
 	}
 }
 
-// unlane lets a lane's messages go together, on a stream that keeps no order.
-func (s *Sender) unlane(m *message) {
-	delete(s.lanes, m.hash)
-	for m != nil {
-		behind := m.behind
-		m.laned, m.behind = false, nil
-		s.enqueue(m)
-		m = behind
-	}
-}
-
 // expiry returns why a message may wait no longer, or nil.
 func (s *Sender) expiry(m *message, now instant) error {
 	switch {
@@ -145,6 +134,7 @@ func (s *Sender) requeue(visit func(*message)) {
 
 // failWaiting fails each lane that is not in a request and for whose head cause returns an error.
 func (s *Sender) failWaiting(cause func(head *message) error) {
+	s.joinAll()
 	keeping := func(keep func(*message)) func(*message) {
 		return func(m *message) {
 			if err := cause(m); err != nil {

@@ -1,9 +1,9 @@
 // Package send writes messages to a stream: batched, in order for each key,
 // within each shard's rate and within a memory budget.
 //
-// Messages with the same hash form a lane. Only a lane's head is ever in a
-// shard's queue, waiting for a retry or in a request; the others hang behind
-// it. That alone keeps a key in order, whatever the service does within a request.
+// Messages with the same hash form a lane. Only a lane's head can be put in a
+// request; the others hang behind it. That alone keeps a key in order, whatever
+// the service does within a request.
 //
 // One mutex guards a Sender, and no goroutine runs while it is idle. Whoever
 // changes its state ends with pump, which starts the requests that are due and
@@ -102,10 +102,13 @@ type Sender struct {
 	aborted error // set when Close gives up
 	stats   Stats
 	lanes   map[stream.Hash]*message // each lane's last message
+	// joinEarly is set when lanes must be complete: to aggregate them, or to fail them.
+	joinEarly bool
 	schedule
-	flow    flow
-	view    view
-	results results
+	flow      flow
+	view      view
+	results   results
+	callbacks callbacks
 
 	troubled  map[string]instant // the latest failure for each shard; "" stands for whole calls
 	lastCause error              // of the latest failure, while there is trouble
@@ -115,14 +118,15 @@ type Sender struct {
 // New returns a Sender. It makes no call until the first message.
 func New(opts Options) *Sender {
 	s := &Sender{
-		opts:     opts,
-		began:    time.Now(),
-		room:     semaphore.NewWeighted(opts.MaxBufferedBytes),
-		lanes:    map[stream.Hash]*message{},
-		schedule: schedule{due: never, wakeAt: never, refillAt: never},
-		flow:     newFlow(opts),
-		view:     view{changed: make(chan struct{})},
-		troubled: map[string]instant{},
+		opts:      opts,
+		joinEarly: opts.Aggregate || opts.DeliveryTimeout > 0,
+		began:     time.Now(),
+		room:      semaphore.NewWeighted(opts.MaxBufferedBytes),
+		lanes:     map[stream.Hash]*message{},
+		schedule:  schedule{due: never, wakeAt: never, refillAt: never},
+		flow:      newFlow(opts),
+		view:      view{changed: make(chan struct{})},
+		troubled:  map[string]instant{},
 	}
 	s.calls, s.endCalls = context.WithCancel(context.Background())
 	s.admission, s.endAdmission = context.WithCancel(context.Background())

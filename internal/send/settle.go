@@ -22,6 +22,7 @@ func (s *Sender) settle(r *request) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.investigate(r)
+	r.prefetch(false)
 
 	now := s.now()
 	before := s.stats
@@ -138,7 +139,7 @@ func (s *Sender) acknowledge(r *request, i int, now instant) {
 		result.SubSequence = j
 		s.finish(m, result)
 		if behind != nil {
-			s.resume(behind, now, false)
+			s.resume(behind, now, !s.joinEarly) // having joined late, it has queued once already
 		}
 	}
 }
@@ -196,6 +197,9 @@ func (s *Sender) refuse(r *request, e *entry, refused *refusal, now instant) {
 	s.lastCause = refused.err
 	r.dissolve(e, refused.maybeStored, func(m *message) {
 		verdict := refused.verdicts[m.attempts]
+		if refused.final != nil || !verdict.retry {
+			s.joinAll()
+		}
 		switch cause := s.expiry(m, now); {
 		case refused.final != nil:
 			s.fail(m, refused.final)

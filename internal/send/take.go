@@ -66,6 +66,10 @@ func (s *Sender) take(now instant) *request {
 
 func (s *Sender) takeFrom(q *queue, r *request, now instant) stop {
 	for q.first != nil {
+		if !s.join(q.first) {
+			s.pop(q)
+			continue
+		}
 		if len(r.entries) > 0 {
 			if len(r.entries) == maxEntries || r.size >= fullRequestBytes || r.messages[0].alone || !s.flow.admits(r.load) {
 				return outOfRoom
@@ -79,7 +83,8 @@ func (s *Sender) takeFrom(q *queue, r *request, now instant) stop {
 		if !ok {
 			return outOfRate
 		}
-		head := s.pop(q, r)
+		head := s.pop(q)
+		s.board(head, r, true)
 		if s.aggregating() && !head.alone {
 			s.aggregate(&e, q, r, spare)
 		}
@@ -119,12 +124,11 @@ func (s *Sender) place(e *entry, q *queue, now instant) (spare int, ok bool) {
 
 func (e *entry) drawnHash() stream.Hash { return md5.Sum(e.drawn[:]) }
 
-// pop moves the first head of an active queue into the request.
-func (s *Sender) pop(q *queue, r *request) *message {
+// pop takes the first message of an active queue.
+func (s *Sender) pop(q *queue) *message {
 	m := q.pop()
 	s.ready--
 	s.readyBytes -= len(m.buf)
-	s.board(m, r, true)
 	return m
 }
 
@@ -171,7 +175,7 @@ func (s *Sender) aggregate(e *entry, q *queue, r *request, spare int) {
 		if next == last.behind {
 			s.board(next, r, false)
 		} else {
-			s.pop(q, r)
+			s.board(s.pop(q), r, true)
 		}
 		e.size, last = size, next
 	}

@@ -155,6 +155,9 @@ func (r *PutRequest) decode(body io.Reader) error {
 }
 
 func (r *PutRequest) result() (d resultDraft) {
+	if d, ok := r.usualResult(); ok {
+		return d
+	}
 	s := &r.reply
 	for more := s.open('{', '}'); more; more = s.more('}') {
 		var into *span
@@ -171,9 +174,7 @@ func (r *PutRequest) result() (d resultDraft) {
 		if s.expect(':'); into == nil {
 			s.skip(maxDepth)
 		} else if !s.null() {
-			from := len(r.text)
-			r.text = append(r.text, s.text()...)
-			*into = span{from: int32(from), to: int32(len(r.text))}
+			*into = r.keep(s.text())
 		}
 	}
 	if d.code.len() > 0 {
@@ -182,4 +183,35 @@ func (r *PutRequest) result() (d resultDraft) {
 		s.fail("a result with neither an error nor a shard and a sequence number")
 	}
 	return d
+}
+
+// usualResult reads a success in the service's own spelling, if one is next and is all in the window.
+func (r *PutRequest) usualResult() (d resultDraft, ok bool) {
+	const opening, middle, closing = `{"SequenceNumber":"`, `","ShardId":"`, `"}`
+	s := &r.reply
+	rest, ok := bytes.CutPrefix(s.buf[s.pos:], []byte(opening))
+	if !ok {
+		return d, false
+	}
+	sequence, rest := plainText(rest, middle)
+	shardID, rest := plainText(rest, closing)
+	if len(sequence) == 0 || len(shardID) == 0 {
+		return d, false
+	}
+	s.pos = len(s.buf) - len(rest)
+	return resultDraft{shardID: r.keep(shardID), sequence: r.keep(sequence)}, true
+}
+
+// plainText cuts off the rest of a string that has no escapes and is followed by end, or returns nothing.
+func plainText(b []byte, end string) (text, rest []byte) {
+	i := max(bytes.IndexByte(b, '"'), 0)
+	if len(b)-i < len(end) || string(b[i:i+len(end)]) != end || bytes.IndexByte(b[:i], '\\') >= 0 {
+		return nil, nil
+	}
+	return b[:i], b[i+len(end):]
+}
+
+func (r *PutRequest) keep(text []byte) span {
+	r.text = append(r.text, text...)
+	return span{from: int32(len(r.text) - len(text)), to: int32(len(r.text))}
 }

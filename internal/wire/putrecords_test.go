@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/iotest"
 	"unicode/utf8"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -80,6 +81,8 @@ const (
 )
 
 var soundPutReplies = []string{
+	`{"Records":[{"SequenceNumber":"7","ShardId":"s-1"},` + refusedResult + `]}`,
+	`{"Records":[{"SequenceNumber":"\u0037","ShardId":"s-1"},{"SequenceNumber":"8","ShardId":"s-1",` + refusedResult[1:] + `]}`,
 	`{"FailedRecordCount":1,"Records":[` + storedResult + `,` + refusedResult + `]}`,
 	` { "New": {"Records":[1]}, "Records" : [ {"SequenceNumber":"7","ErrorCode":null,"X":[{}],"ShardId":"s\u002d1"} , ` + refusedResult + ` ], "EncryptionType":"KMS" } `,
 }
@@ -109,13 +112,18 @@ func TestPutReplyThatLeavesAnEntryInDoubtIsAnError(t *testing.T) {
 	}
 }
 
+// A reply that comes a byte at a time never takes the short cut of usualResult.
 func FuzzPutReplyHasOneClearResultForEachEntry(f *testing.F) {
 	for _, reply := range soundPutReplies {
 		f.Add([]byte(reply))
 	}
 	f.Fuzz(func(t *testing.T, reply []byte) {
-		r := PutRequest{entries: 2}
-		if r.decode(bytes.NewReader(reply)) != nil {
+		r, slow := PutRequest{entries: 2}, PutRequest{entries: 2}
+		err, slowErr := r.decode(bytes.NewReader(reply)), slow.decode(iotest.OneByteReader(bytes.NewReader(reply)))
+		if (err == nil) != (slowErr == nil) || !slices.Equal(r.results, slow.results) {
+			t.Fatalf("got %v, %v; a byte at a time, %v, %v", r.results, err, slow.results, slowErr)
+		}
+		if err != nil {
 			return
 		}
 		unclear := func(r PutResult) bool { return (r.ErrorCode == "") != (r.ShardID != "" && r.Sequence != "") }
