@@ -86,6 +86,18 @@ func TestMessagesBehindAFailedOneFailToo(t *testing.T) {
 	}
 }
 
+func TestFailureReachesAKeysMessagesDeepInTheBacklog(t *testing.T) {
+	producerTest(t, 1, func(r *producerRig) {
+		r.refuseEntries(producerThrottle, func(e *kinesistest.Entry) bool { return string(e.Data) == "0" })
+		p := r.open(kinshard.ProducerConfig{Backoff: producerNoRetry})
+		r.send(p, producerMessages(0, 2001, 2000, 1)...)
+		if err := p.Flush(r.Context()); err == nil {
+			r.Error("Flush reported no failure")
+		}
+		r.wantInOrder(r.read(false), 1999)
+	})
+}
+
 func TestFailedSendFailsEveryLaterFlushAndClose(t *testing.T) {
 	producerTest(t, 1, func(r *producerRig) {
 		mend := r.refuseCalls("InternalFailure", "PutRecords")

@@ -53,6 +53,23 @@ func TestHotShardDoesNotHoldUpTheOthers(t *testing.T) {
 	})
 }
 
+func TestKeyedAndKeylessMessagesDoNotStarveEachOther(t *testing.T) {
+	for _, c := range []struct {
+		floodKeys int
+		key       string
+		size      int
+	}{{8000, "", 1000}, {8000, "", 200 << 10}, {0, "k", 1000}, {0, "k", 200 << 10}} {
+		producerTest(t, 1, func(r *producerRig) {
+			p := r.warm(kinshard.ProducerConfig{})
+			r.send(p, producerMessages(0, 1500, c.floodKeys, 4<<10)...)
+			time.Sleep(100 * time.Millisecond)
+			if _, err := p.Put(r.within(3*time.Second), kinshard.Message{Key: c.key, Data: make([]byte, c.size)}); err != nil {
+				r.Errorf("%+v: %v", c, err)
+			}
+		})
+	}
+}
+
 func TestKeylessMessageGetsANewKeyAfterAThrottle(t *testing.T) {
 	producerTest(t, 4, func(r *producerRig) {
 		shards := r.srv.Shards(producerStream)

@@ -54,7 +54,7 @@ func (s *Sender) TrySend(in Message) error {
 }
 
 func (s *Sender) sendReserved(in Message, done Callback) error {
-	m := newMessage(in)
+	m := s.newMessage(in)
 	m.done = done
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -131,8 +131,8 @@ func (s *Sender) putChunk(ctx context.Context, p *put, first, n int, at func(int
 	}
 	var chunk fifo
 	for _, index := range valid {
-		m := newMessage(at(index))
-		m.put, m.index = p, index
+		m := s.newMessage(at(index))
+		m.put, m.index = p, uint32(index)
 		chunk.push(m)
 	}
 

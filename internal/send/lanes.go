@@ -4,7 +4,7 @@ package send
 // whether it is a head.
 //
 // Where it can, a message first waits its turn in its shard's queue, which is in
-// order of arrival. The map then holds only the keys in flight and stays in the
+// order of arrival. The table then holds only the keys in flight and stays in the
 // processor's cache, however deep the buffer is.
 func (s *Sender) join(m *message) (head bool) {
 	if !m.unjoined {
@@ -13,8 +13,8 @@ func (s *Sender) join(m *message) (head bool) {
 	if m.unjoined, m.laned = false, !s.view.auto; !m.laned {
 		return true
 	}
-	last := s.lanes[m.hash]
-	if s.lanes[m.hash] = m; last != nil {
+	last := s.lanes.extend(m)
+	if last != nil {
 		last.behind = m
 	}
 	return last == nil
@@ -36,11 +36,18 @@ func (s *Sender) joinAll() {
 
 // unlane lets a lane's messages go together, on a stream that keeps no order.
 func (s *Sender) unlane(m *message) {
-	delete(s.lanes, m.hash)
+	s.lanes.remove(m)
 	for m != nil {
 		behind := m.behind
 		m.laned, m.behind = false, nil
 		s.enqueue(m)
 		m = behind
 	}
+}
+
+// touch reads a message and its lane's bucket. In a tight loop, the processor
+// overlaps the cache misses that the real work would take one by one.
+func (s *Sender) touch(m *message) {
+	s.touched += len(m.buf)
+	s.touchedLane = *s.lanes.bucket(m) != nil
 }

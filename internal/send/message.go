@@ -20,7 +20,7 @@ const (
 	commonRecordBytes = 1 << 20
 	maxKeyLength      = 256
 
-	// messageOverhead covers a message's struct and its slot in the map of lanes.
+	// messageOverhead covers a message's struct and its slots in a queue and in the table of lanes.
 	messageOverhead = 200
 	inlineStep      = 64
 	// blankKey stands for a random key, of the same length, before one is drawn.
@@ -29,14 +29,16 @@ const (
 
 // message is an accepted Message. Its buf and hash do not change until it has a result.
 type message struct {
-	next   *message // in a fifo
-	behind *message // in its lane
-	buf    []byte   // the key, the hash key and the data
-	hash   stream.Hash
+	next    *message // in a fifo
+	behind  *message // in its lane
+	sibling *message // in the table of lanes
+	buf     []byte   // the key, the hash key and the data
+	hash    stream.Hash
 
-	done  Callback
-	put   *put
-	index int // in the put
+	done   Callback
+	put    *put
+	index  uint32 // in the put
+	spread uint32 // of its hash, in the table of lanes
 
 	serial   uint64
 	deadline instant
@@ -54,7 +56,7 @@ type message struct {
 }
 
 // newMessage copies a valid Message.
-func newMessage(in Message) *message {
+func (s *Sender) newMessage(in Message) *message {
 	m, key := allocate(in.bytes()), in.key()
 	m.buf = append(append(append(m.buf[:0], key...), in.HashKey...), in.Data...)
 	m.keyEnd, m.hashKeyEnd = uint16(len(key)), uint16(len(key)+len(in.HashKey))
@@ -63,6 +65,7 @@ func newMessage(in Message) *message {
 	} else if key != "" {
 		m.hash = md5.Sum(m.buf[:m.keyEnd])
 	}
+	m.spread = s.lanes.spread(m.hash)
 	m.wrapped = kpl.Framed(in.Data)
 	m.alone = m.recordSize() > commonRecordBytes
 	return m
@@ -163,10 +166,10 @@ func (in *Message) checkKeys() error {
 	return nil
 }
 
-// fifo is a queue of lane heads.
+// fifo is a list of messages that takes no memory of its own.
 type fifo struct {
-	first, last  *message
-	count, bytes int
+	first, last *message
+	count       int
 }
 
 func (f *fifo) push(m *message) {
@@ -177,7 +180,6 @@ func (f *fifo) push(m *message) {
 	}
 	f.last = m
 	f.count++
-	f.bytes += len(m.buf)
 }
 
 func (f *fifo) pushFront(m *message) {
@@ -186,14 +188,12 @@ func (f *fifo) pushFront(m *message) {
 	}
 	m.next, f.first = f.first, m
 	f.count++
-	f.bytes += len(m.buf)
 }
 
 func (f *fifo) pop() *message {
 	m := f.first
 	f.first, m.next = m.next, nil
 	f.count--
-	f.bytes -= len(m.buf)
 	return m
 }
 

@@ -26,11 +26,9 @@ type request struct {
 	load     load
 	sent     instant
 	setbacks int
-	touched  byte // keeps the reads of prefetch from being optimised away
+	touched  byte // keeps the reads ahead from being optimised away
 
-	body    wire.PutRequest
-	builder kpl.Builder
-	packed  []byte
+	body wire.PutRequest
 
 	results  []wire.PutResult
 	failed   *refusal            // of the whole call
@@ -71,11 +69,21 @@ func (s *Sender) launch(r *request, now instant) {
 	s.flow.sent(r, now)
 	s.stats.Requests++
 	go func() {
+		growStack(0)
 		s.call(r)
 		s.consultBackoff(r)
 		s.settle(r)
 		r.recycle()
 	}()
+}
+
+// growStack grows a new goroutine's stack in one step, while there is little on
+// it to copy. The SDK's middleware would double it several times, from deep inside.
+//
+//go:noinline
+func growStack(i int) byte {
+	var frame [24 << 10]byte
+	return frame[i]
 }
 
 func (s *Sender) call(r *request) {
@@ -93,34 +101,41 @@ func (s *Sender) call(r *request) {
 	}
 }
 
-// prefetch reads each message in a loop so tight that the processor overlaps
-// the cache misses. In a deep buffer they would cost more than the work itself.
-func (r *request) prefetch(data bool) {
-	for _, m := range r.messages {
-		r.touched += byte(len(m.buf)) + m.streak
-		if data && len(m.buf) > 0 {
-			r.touched += m.buf[0] + m.buf[len(m.buf)/2] + m.buf[len(m.buf)-1]
+func (r *request) encode() {
+	for _, m := range r.messages { // see touch
+		if n := len(m.buf); n > 0 {
+			r.touched += m.buf[0] + m.buf[n/2] + m.buf[n-1]
 		}
 	}
-}
-
-func (r *request) encode() {
-	r.prefetch(true)
+	p := packers.Get().(*packer)
+	defer packers.Put(p)
 	r.body.Begin(len(r.entries), r.size)
 	for i := range r.entries {
 		e := &r.entries[i]
 		first := r.messages[e.from]
 		data := first.data()
 		if e.to-e.from > 1 || first.wrapped {
-			r.builder.Reset()
-			for _, m := range r.messages[e.from:e.to] {
-				r.builder.Add(e.keyOf(m), m.hashKey(), m.data())
-			}
-			r.packed = r.builder.Append(r.packed[:0])
-			data = r.packed
+			data = p.pack(e, r.messages[e.from:e.to])
 		}
 		r.body.Add(e.keyOf(first), first.hashKey(), data)
 	}
+}
+
+// packer holds the scratch space for aggregates, which a request needs only while it is encoded.
+type packer struct {
+	builder kpl.Builder
+	packed  []byte
+}
+
+var packers = sync.Pool{New: func() any { return new(packer) }}
+
+func (p *packer) pack(e *entry, messages []*message) []byte {
+	defer p.builder.Reset()
+	for _, m := range messages {
+		p.builder.Add(e.keyOf(m), m.hashKey(), m.data())
+	}
+	p.packed = p.builder.Append(p.packed[:0])
+	return p.packed
 }
 
 func (e *entry) keyOf(m *message) string {

@@ -47,7 +47,7 @@ func (s *Sender) finish(m *message, result Result) {
 
 	if p := m.put; p != nil {
 		if p.set != nil {
-			p.set(m.index, result)
+			p.set(int(m.index), result)
 		}
 		if p.pending--; p.pending == 0 && p.idle != nil {
 			close(p.idle)
@@ -72,7 +72,7 @@ func (s *Sender) fail(head *message, cause error) {
 		}
 	}
 	if head.laned {
-		delete(s.lanes, head.hash)
+		s.lanes.remove(head)
 	}
 	for m := head; m != nil; cause = r.failing.knockOn {
 		s.stats.Failed++

@@ -17,10 +17,12 @@ const (
 
 // queue holds what waits for one predicted shard: lane heads, and messages that have yet to join a lane.
 type queue struct {
-	fifo
+	ring
 	shardID string
 	bucket  bucket
 	state   queueState
+	// passedOver counts the refills at which there was rate, but not enough for the first message.
+	passedOver int
 }
 
 type queueState int
@@ -125,7 +127,9 @@ func (s *Sender) retryAt(at instant, m *message) {
 func (s *Sender) requeue(visit func(*message)) {
 	var heads fifo
 	for _, q := range slices.Concat(s.active, s.resting) {
-		q.drain(heads.push)
+		for q.count > 0 {
+			heads.push(q.pop())
+		}
 		q.state = idle
 	}
 	s.active, s.resting, s.ready, s.readyBytes = nil, nil, 0, 0
@@ -200,7 +204,8 @@ func (s *Sender) wakeWaiting(now instant) {
 		s.failWaiting(func(m *message) error { return s.expiry(m, now) })
 	}
 	if s.refillAt <= now {
-		for _, q := range s.resting {
+		// Keyless messages draw on the same buckets as the others, so they take turns at going first.
+		for _, q := range slices.Backward(s.resting) {
 			s.activate(q)
 		}
 		s.resting, s.refillAt, s.due = s.resting[:0], never, now

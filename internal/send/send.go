@@ -101,7 +101,10 @@ type Sender struct {
 	closed  bool
 	aborted error // set when Close gives up
 	stats   Stats
-	lanes   map[stream.Hash]*message // each lane's last message
+	lanes   laneTable
+	// touched and touchedLane keep the reads of touch from being optimised away.
+	touched     int
+	touchedLane bool
 	// joinEarly is set when lanes must be complete: to aggregate them, or to fail them.
 	joinEarly bool
 	schedule
@@ -122,7 +125,7 @@ func New(opts Options) *Sender {
 		joinEarly: opts.Aggregate || opts.DeliveryTimeout > 0,
 		began:     time.Now(),
 		room:      semaphore.NewWeighted(opts.MaxBufferedBytes),
-		lanes:     map[stream.Hash]*message{},
+		lanes:     newLaneTable(),
 		schedule:  schedule{due: never, wakeAt: never, refillAt: never},
 		flow:      newFlow(opts),
 		view:      view{changed: make(chan struct{})},

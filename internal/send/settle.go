@@ -22,7 +22,9 @@ func (s *Sender) settle(r *request) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.investigate(r)
-	r.prefetch(false)
+	for _, m := range r.messages {
+		s.touch(m)
+	}
 
 	now := s.now()
 	before := s.stats
@@ -129,7 +131,7 @@ func (s *Sender) acknowledge(r *request, i int, now instant) {
 		switch {
 		case behind == nil:
 			if m.laned {
-				delete(s.lanes, m.hash)
+				s.lanes.remove(m)
 			}
 		case j+1 < len(messages) && behind == messages[j+1]:
 			behind = nil

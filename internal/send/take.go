@@ -21,6 +21,10 @@ const (
 	aggregateBytes, laneBytes = 50 << 10, 256 << 10
 	// maxDraws is how many random keys may hit shards with no rate left before the keyless rest.
 	maxDraws = 16
+	// A large message that small ones keep from its shard for this many refills goes into debt instead.
+	maxPassedOver = int(2 * burst / refillEvery)
+	// readAhead is how many of a queue's messages are touched at a time.
+	readAhead = 16
 )
 
 // entry is one Kinesis record of a request.
@@ -65,8 +69,13 @@ func (s *Sender) take(now instant) *request {
 }
 
 func (s *Sender) takeFrom(q *queue, r *request, now instant) stop {
-	for q.first != nil {
-		if !s.join(q.first) {
+	for n := 0; q.count > 0; n++ {
+		if n%readAhead == 0 && !s.aggregating() {
+			for i := range min(q.count, readAhead) {
+				s.touch(*q.slot(i))
+			}
+		}
+		if !s.join(q.first()) {
 			s.pop(q)
 			continue
 		}
@@ -74,15 +83,23 @@ func (s *Sender) takeFrom(q *queue, r *request, now instant) stop {
 			if len(r.entries) == maxEntries || r.size >= fullRequestBytes || r.messages[0].alone || !s.flow.admits(r.load) {
 				return outOfRoom
 			}
-			if q.first.alone {
+			if q.first().alone {
 				return mustGoAlone
 			}
 		}
-		e := entry{from: len(r.messages), size: q.first.recordSize()}
-		spare, ok := s.place(&e, q, now)
-		if !ok {
+		e := entry{from: len(r.messages), size: q.first().recordSize()}
+		need := min(e.size, burstBytes)
+		if q.passedOver > maxPassedOver {
+			need = 1
+		}
+		spare := s.place(&e, q, need, now)
+		if spare < need {
+			if spare > 0 {
+				q.passedOver++
+			}
 			return outOfRate
 		}
+		q.passedOver = 0
 		head := s.pop(q)
 		s.board(head, r, true)
 		if s.aggregating() && !head.alone {
@@ -102,24 +119,26 @@ func (s *Sender) takeFrom(q *queue, r *request, now instant) stop {
 	return emptied
 }
 
-// place finds the shard for the first message of q, and how many bytes it has to spare.
-func (s *Sender) place(e *entry, q *queue, now instant) (spare int, ok bool) {
+// place finds the shard for the first message of q, if possible one that has
+// the bytes it needs, and returns how many that shard has to spare.
+func (s *Sender) place(e *entry, q *queue, need int, now instant) (spare int) {
 	if q != &s.loose {
-		e.shard, spare = q, q.bucket.spare(now)
-		return spare, spare >= min(e.size, burstBytes)
+		e.shard = q
+		return q.bucket.spare(now)
 	}
 	for range maxDraws {
 		var random [len(blankKey) / 2]byte
 		binary.LittleEndian.PutUint32(random[:], rand.Uint32())
 		hex.Encode(e.drawn[:], random[:])
 		if s.view.shards == nil {
-			return math.MaxInt, true
+			return math.MaxInt
 		}
-		if spare, ok = s.place(e, s.view.shards.predict(e.drawnHash()), now); ok {
-			return spare, true
+		e.shard = s.view.shards.predict(e.drawnHash())
+		if spare = max(spare, e.shard.bucket.spare(now)); spare >= need {
+			break
 		}
 	}
-	return 0, false
+	return spare
 }
 
 func (e *entry) drawnHash() stream.Hash { return md5.Sum(e.drawn[:]) }
@@ -143,7 +162,7 @@ func (s *Sender) board(m *message, r *request, leads bool) {
 // aggregate adds to an entry's first message the rest of its lane, and then other lanes of its queue.
 func (s *Sender) aggregate(e *entry, q *queue, r *request, spare int) {
 	last := r.messages[e.from]
-	if last.behind == nil && q.first == nil {
+	if last.behind == nil && q.first() == nil {
 		return
 	}
 	var layout kpl.Layout
@@ -162,7 +181,7 @@ func (s *Sender) aggregate(e *entry, q *queue, r *request, spare int) {
 	for {
 		next, limit := last.behind, laneBytes
 		if next == nil {
-			next, limit = q.first, aggregateBytes
+			next, limit = q.first(), aggregateBytes
 		}
 		if next == nil || next.alone {
 			return

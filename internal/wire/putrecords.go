@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"sync"
 
 	"github.com/aws/aws-sdk-go-v2/service/kinesis"
 	"github.com/aws/aws-sdk-go-v2/service/kinesis/types"
@@ -21,6 +22,7 @@ const (
 	entryFraming = len(`{"Data":"","PartitionKey":"","ExplicitHashKey":""},`)
 	// requestFraming is the JSON around the entries, with the longest stream ARN.
 	requestFraming = 512
+	spareBody      = 4 << 10
 )
 
 // PutResult is the outcome of one entry: either ShardID and Sequence are set,
@@ -34,19 +36,28 @@ type PutResult struct {
 type PutRequest struct {
 	body    []byte
 	entries int
-
-	reply   scanner
-	text    []byte // every string of the reply, so that they take one allocation
-	drafts  []resultDraft
 	results []PutResult
 }
+
+// putDecoder is the scratch space for reading one reply.
+type putDecoder struct {
+	scanner
+	joined []byte // every string of the reply, so that they take one allocation
+	drafts []resultDraft
+}
+
+var putDecoders = sync.Pool{New: func() any { return new(putDecoder) }}
 
 type resultDraft struct{ shardID, sequence, code, message span }
 
 // Begin empties the request, and makes room for entries whose data and keys total size bytes.
 func (r *PutRequest) Begin(entries, size int) {
-	r.body = slices.Grow(r.body[:0], base64.StdEncoding.EncodedLen(size)+entries*(entryFraming+4)+requestFraming)
-	r.body, r.entries = append(r.body, `{"Records":[`...), 0
+	// A small request must not hold a large one's memory while it is in flight.
+	need := base64.StdEncoding.EncodedLen(size) + entries*(entryFraming+4) + requestFraming
+	if cap(r.body) < need || cap(r.body) > 2*need+spareBody {
+		r.body = make([]byte, 0, need+need/16)
+	}
+	r.body, r.entries = append(r.body[:0], `{"Records":[`...), 0
 }
 
 // Add appends an entry. The keys must be valid UTF-8, and an empty hashKey is left out.
@@ -122,10 +133,11 @@ func appendQuoted(out []byte, text string) []byte {
 
 // decode fails unless the reply says plainly what became of every entry.
 func (r *PutRequest) decode(body io.Reader) error {
-	s := &r.reply
+	s := putDecoders.Get().(*putDecoder)
+	defer putDecoders.Put(s)
 	s.reset(io.LimitReader(body, maxPutReply))
 	defer s.reset(nil)
-	r.text, r.drafts = r.text[:0], r.drafts[:0]
+	s.joined, s.drafts = s.joined[:0], s.drafts[:0]
 	for more := s.open('{', '}'); more; more = s.more('}') {
 		isList := string(s.text()) == "Records"
 		if s.expect(':'); !isList {
@@ -133,32 +145,31 @@ func (r *PutRequest) decode(body io.Reader) error {
 			continue
 		}
 		for more := s.open('[', ']'); more; more = s.more(']') {
-			if len(r.drafts) == r.entries {
+			if len(s.drafts) == r.entries {
 				s.fail("more results than entries")
 			}
-			r.drafts = append(r.drafts, r.result())
+			s.drafts = append(s.drafts, s.result())
 		}
 	}
 	if s.end(); s.err != nil {
 		return s.err
 	}
-	if len(r.drafts) != r.entries {
-		return fmt.Errorf("the reply has %d results for %d entries", len(r.drafts), r.entries)
+	if len(s.drafts) != r.entries {
+		return fmt.Errorf("the reply has %d results for %d entries", len(s.drafts), r.entries)
 	}
-	text := string(r.text)
+	text := string(s.joined)
 	of := func(s span) string { return text[s.from:s.to] }
 	r.results = r.results[:0]
-	for _, d := range r.drafts {
+	for _, d := range s.drafts {
 		r.results = append(r.results, PutResult{of(d.shardID), of(d.sequence), of(d.code), of(d.message)})
 	}
 	return nil
 }
 
-func (r *PutRequest) result() (d resultDraft) {
-	if d, ok := r.usualResult(); ok {
+func (s *putDecoder) result() (d resultDraft) {
+	if d, ok := s.usualResult(); ok {
 		return d
 	}
-	s := &r.reply
 	for more := s.open('{', '}'); more; more = s.more('}') {
 		var into *span
 		switch string(s.text()) {
@@ -174,7 +185,7 @@ func (r *PutRequest) result() (d resultDraft) {
 		if s.expect(':'); into == nil {
 			s.skip(maxDepth)
 		} else if !s.null() {
-			*into = r.keep(s.text())
+			*into = s.keep(s.text())
 		}
 	}
 	if d.code.len() > 0 {
@@ -186,9 +197,8 @@ func (r *PutRequest) result() (d resultDraft) {
 }
 
 // usualResult reads a success in the service's own spelling, if one is next and is all in the window.
-func (r *PutRequest) usualResult() (d resultDraft, ok bool) {
+func (s *putDecoder) usualResult() (d resultDraft, ok bool) {
 	const opening, middle, closing = `{"SequenceNumber":"`, `","ShardId":"`, `"}`
-	s := &r.reply
 	rest, ok := bytes.CutPrefix(s.buf[s.pos:], []byte(opening))
 	if !ok {
 		return d, false
@@ -199,7 +209,7 @@ func (r *PutRequest) usualResult() (d resultDraft, ok bool) {
 		return d, false
 	}
 	s.pos = len(s.buf) - len(rest)
-	return resultDraft{shardID: r.keep(shardID), sequence: r.keep(sequence)}, true
+	return resultDraft{shardID: s.keep(shardID), sequence: s.keep(sequence)}, true
 }
 
 // plainText cuts off the rest of a string that has no escapes and is followed by end, or returns nothing.
@@ -211,7 +221,7 @@ func plainText(b []byte, end string) (text, rest []byte) {
 	return b[:i], b[i+len(end):]
 }
 
-func (r *PutRequest) keep(text []byte) span {
-	r.text = append(r.text, text...)
-	return span{from: int32(len(r.text) - len(text)), to: int32(len(r.text))}
+func (s *putDecoder) keep(text []byte) span {
+	s.joined = append(s.joined, text...)
+	return span{from: int32(len(s.joined) - len(text)), to: int32(len(s.joined))}
 }
