@@ -90,7 +90,7 @@ func (c *console) report(event kinshard.Event) {
 	switch event.Kind {
 	case kinshard.EventTrouble:
 		if c.due("trouble " + event.Operation) {
-			c.printf("retrying %s: %s", subject, explain(event.Err))
+			c.printf("retrying %s: %s", subject, strings.TrimPrefix(explain(event.Err), "Kinesis: "+event.Operation+", "))
 		}
 	case kinshard.EventRecovered:
 		if event.Duration > repeatInterval/2 && c.due("recovered "+event.Operation) {

@@ -31,7 +31,7 @@ func usagef(format string, args ...any) error {
 var (
 	// noise is what the layers of the SDK and the library add to an error's cause.
 	noise = regexp.MustCompile(`kinshard: |operation error |api error |request send failed, |exceeded maximum number of attempts, \d+, |` +
-		`https response error StatusCode: \d+, RequestID: [^,]*, (HostID: [^,]*, )?|get identity: |get credentials: |failed to refresh cached credentials, `)
+		`Post "[^"]*": |https response error StatusCode: \d+, RequestID: [^,]*, (HostID: [^,]*, )?|get identity: |get credentials: |failed to refresh cached credentials, `)
 	lineBreaks = regexp.MustCompile(`:?\s*\n\s*`)
 
 	// inFlags turns the library's advice about fields into advice about flags.

@@ -211,7 +211,7 @@ func (u *upload) watch(ctx context.Context, timeout time.Duration, progress bool
 			stored, moved = stats.Stored, time.Now()
 		}
 		if timeout > 0 && time.Since(moved) > timeout {
-			cause := error(context.DeadlineExceeded)
+			cause := context.DeadlineExceeded
 			if len(stats.Troubles) > 0 {
 				cause = stats.Troubles[0].Err
 			}

@@ -129,13 +129,13 @@ func redisStrings(ctx context.Context, location, prefix string) (map[string]stri
 	var mu sync.Mutex
 	scan := func(ctx context.Context, node *redis.Client) error {
 		keys := node.Scan(ctx, 0, globChars.ReplaceAllString(prefix, `\$0`)+"*", 10_000).Iterator()
-		for keys.Next(ctx) {
-			value, err := node.Get(ctx, keys.Val()).Result()
+		for key := range keys.Vals(ctx) {
+			value, err := node.Get(ctx, key).Result()
 			if err != nil {
 				return err
 			}
 			mu.Lock()
-			values[strings.TrimPrefix(keys.Val(), prefix)] = value
+			values[strings.TrimPrefix(key, prefix)] = value
 			mu.Unlock()
 		}
 		return keys.Err()

@@ -44,7 +44,7 @@ func Duration(text string) (time.Duration, error) {
 			return 0, errNotDuration
 		}
 		if match[2] == "M" {
-			return 0, errors.New("M is ambiguous: write m for minutes, or months as days")
+			return 0, errors.New("the unit M is ambiguous: write m for minutes, or months as days")
 		}
 		name := strings.ToLower(match[2])
 		unit, ok := units[name]
