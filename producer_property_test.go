@@ -90,7 +90,7 @@ func producerTrial(r *producerRig, seed uint64) {
 			if failed++; fate.viaSend {
 				failedSends++
 			}
-			if !mayFail && !(abort && errors.Is(err, kinshard.ErrClosed)) {
+			if !mayFail && (!abort || !errors.Is(err, kinshard.ErrClosed)) {
 				r.Fatalf("a message failed although nothing gives up: %v", err)
 			}
 		}

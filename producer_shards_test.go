@@ -82,11 +82,11 @@ func TestKeylessMessageGetsANewKeyAfterAThrottle(t *testing.T) {
 func TestOneBareKeyMovesOneMessagePerRoundTripAndSaysSo(t *testing.T) {
 	producerTest(t, 1, func(r *producerRig) {
 		for _, c := range []struct {
-			cfg   kinshard.ProducerConfig
-			trips time.Duration
-		}{{kinshard.ProducerConfig{}, 200}, {kinshard.ProducerConfig{Unordered: true}, 1}, {kinshard.ProducerConfig{Aggregate: true}, 1}} {
+			cfg  kinshard.ProducerConfig
+			took time.Duration
+		}{{kinshard.ProducerConfig{}, 200 * producerRTT}, {kinshard.ProducerConfig{Unordered: true}, producerRTT}, {kinshard.ProducerConfig{Aggregate: true}, producerRTT}} {
 			p, began := r.warm(c.cfg), time.Now()
-			if r.put(p, producerMessages(0, 200, 1, 1)...); time.Since(began) != c.trips*producerRTT {
+			if r.put(p, producerMessages(0, 200, 1, 1)...); time.Since(began) != c.took {
 				r.Errorf("%+v: took %v", c.cfg, time.Since(began))
 			}
 		}

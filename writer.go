@@ -26,7 +26,8 @@ type WriterConfig struct {
 	DropWhenFull bool
 }
 
-// Writer returns a writer that sends each line, without its "\n", as a message.
+// Writer returns a writer that sends each line, without its "\n" or "\r\n", as a
+// message. It leaves out empty lines and a leading byte-order mark.
 // It is safe for concurrent use, and may be the sink of the producer's own
 // logger: a producer with a Writer logs each kind of line at most once a minute.
 //
@@ -47,6 +48,7 @@ type lineWriter struct {
 	turn     chan struct{}
 	partial  []byte
 	skipping bool // the rest of a line that is too long
+	begun    bool // the first line, which may have a byte-order mark, has gone
 	warned   bool
 	closed   bool
 }
@@ -64,7 +66,7 @@ func (w *lineWriter) Write(data []byte) (n int, err error) {
 			w.skipping = !whole
 		case len(w.partial)+len(line) > send.MaxRecordBytes:
 			w.forgetPartial()
-			w.skipping, err = !whole, w.drop(errLongLine)
+			w.begun, w.skipping, err = true, !whole, w.drop(errLongLine)
 		case !whole:
 			err = w.hold(line)
 		case len(w.partial) > 0:
@@ -123,6 +125,12 @@ func (w *lineWriter) forgetPartial() {
 }
 
 func (w *lineWriter) send(ctx context.Context, line []byte) (err error) {
+	if !w.begun {
+		w.begun, line = true, bytes.TrimPrefix(line, []byte("\uFEFF"))
+	}
+	if line = bytes.TrimSuffix(line, []byte("\r")); len(line) == 0 {
+		return nil
+	}
 	if m := (send.Message{Data: line, Key: w.cfg.Key}); w.cfg.DropWhenFull {
 		err = w.producer.sender.TrySend(m)
 	} else {

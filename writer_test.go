@@ -27,11 +27,13 @@ func (r *producerRig) lines() (lines []string) {
 }
 
 func TestWriterKeepsLinesWholeUnderCopy(t *testing.T) {
-	want := []string{"first", "", "dos\r", strings.Repeat("long", 20_000), "no newline"}
+	long := strings.Repeat("long", 20_000)
+	text := "\uFEFFfirst\n\ndos\r\n\r\n" + long + "\n\uFEFF in\rside\nno newline"
+	want := []string{"first", "dos", long, "\uFEFF in\rside", "no newline"}
 	for name, chop := range map[string]func(io.Reader) io.Reader{"32 KiB": iotest.DataErrReader, "one byte": iotest.OneByteReader} {
 		for _, closeWriter := range []bool{true, false} {
 			producerTest(t, 2, func(r *producerRig) {
-				p, text := r.open(kinshard.ProducerConfig{Aggregate: true}), strings.Join(want, "\n")
+				p := r.open(kinshard.ProducerConfig{Aggregate: true})
 				w := p.Writer(kinshard.WriterConfig{Key: "file"})
 				n, err := io.Copy(w, chop(strings.NewReader(text)))
 				if r.must(err); closeWriter {
@@ -41,7 +43,7 @@ func TestWriterKeepsLinesWholeUnderCopy(t *testing.T) {
 				if got := r.lines(); !slices.Equal(got, want) || n != int64(len(text)) {
 					r.Errorf("%s at a time: wrote %d bytes, and read %.20q", name, n, got)
 				}
-				if _, err := w.Write([]byte("\n")); !errors.Is(err, kinshard.ErrClosed) {
+				if _, err := w.Write([]byte("late\n")); !errors.Is(err, kinshard.ErrClosed) {
 					r.Errorf("Write after Close = %v", err)
 				}
 			})
