@@ -115,6 +115,62 @@ func (c commandBench) run(ctx context.Context, endpoint kinesistest.Endpoint, pi
 	return cost, err
 }
 
+// A libraryJob reads records and drops them, or writes them from memory.
+type libraryJob struct {
+	Endpoint kinesistest.Endpoint
+	Records  int
+	Write    bool
+}
+
+// libraryRole is the baseline. Like the command it is a new process, which has to fault its heap in.
+var libraryRole = newRole("library", func(ctx context.Context, job libraryJob, parent *link) error {
+	work := job.read
+	if job.Write {
+		work = job.write
+	}
+	if err := work(ctx, slog.New(slog.DiscardHandler)); err != nil {
+		return err
+	}
+	return parent.send(float64(cpuTime()) / float64(job.Records))
+})
+
+func (job libraryJob) read(ctx context.Context, logger *slog.Logger) error {
+	consumer, err := kinshard.NewConsumer(kinshard.Config{Stream: streamName, Client: job.Endpoint.Client(), Logger: logger})
+	if err != nil {
+		return err
+	}
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	var read atomic.Int64
+	return consumer.Run(ctx, func(_ context.Context, batch kinshard.Batch) error {
+		if read.Add(int64(len(batch))) >= int64(job.Records) {
+			stop()
+		}
+		return nil
+	})
+}
+
+func (job libraryJob) write(ctx context.Context, logger *slog.Logger) error {
+	producer, err := kinshard.NewProducer(kinshard.ProducerConfig{Stream: streamName, Client: job.Endpoint.Client(), Logger: logger})
+	if err != nil {
+		return err
+	}
+	message := kinshard.Message{Data: bytes.Repeat([]byte("x"), commandLineSize)}
+	for i := 0; i < job.Records && err == nil; i++ {
+		err = producer.Send(ctx, message, nil)
+	}
+	return errors.Join(err, producer.Close(ctx))
+}
+
+func (c commandBench) library(ctx context.Context, job libraryJob) (cpuPerRecord float64, err error) {
+	child, err := libraryRole.start(c.bench, job)
+	if err != nil {
+		return 0, err
+	}
+	err = child.receive(ctx, &cpuPerRecord)
+	return cpuPerRecord, err
+}
+
 func (c commandBench) head(ctx context.Context, size int) error {
 	s, err := startServer(ctx, c.bench, serverSpec{Shards: commandShards, Backlog: []backlog{{Records: size / commandLineSize / commandShards, Size: commandLineSize}}})
 	if err != nil {
@@ -133,22 +189,7 @@ func (c commandBench) head(ctx context.Context, size int) error {
 			return float64(cost.CPU) / float64(records), err
 		}
 	}
-	library := cpuPerItem(func() (int, error) {
-		consumer, err := kinshard.NewConsumer(kinshard.Config{Stream: streamName, Client: s.client(), Logger: slog.New(slog.DiscardHandler)})
-		if err != nil {
-			return 0, err
-		}
-		ctx, stop := context.WithCancel(ctx)
-		defer stop()
-		var read atomic.Int64
-		err = consumer.Run(ctx, func(_ context.Context, batch kinshard.Batch) error {
-			if read.Add(int64(len(batch))) == int64(records) {
-				stop()
-			}
-			return nil
-		})
-		return int(read.Load()), err
-	})
+	library := func() (float64, error) { return c.library(ctx, libraryJob{Endpoint: s.endpoint, Records: records}) }
 	figures, err := c.medians(command(false), command(true), library)
 	if err != nil {
 		return err
@@ -191,17 +232,7 @@ func (c commandBench) put(ctx context.Context, size int) error {
 		peak = max(peak, cost.PeakBytes)
 		return float64(cost.CPU) / float64(records), err
 	}), onNewServer(func(s *server) (float64, error) {
-		return cpuPerItem(func() (int, error) {
-			producer, err := kinshard.NewProducer(kinshard.ProducerConfig{Stream: streamName, Client: s.client(), Logger: slog.New(slog.DiscardHandler)})
-			if err != nil {
-				return 0, err
-			}
-			message := kinshard.Message{Data: []byte(line)}
-			for i := 0; i < records && err == nil; i++ {
-				err = producer.Send(ctx, message, nil)
-			}
-			return records, errors.Join(err, producer.Close(ctx))
-		})()
+		return c.library(ctx, libraryJob{Endpoint: s.endpoint, Records: records, Write: true})
 	}))
 	if err != nil {
 		return err

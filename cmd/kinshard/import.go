@@ -135,8 +135,13 @@ func (a *app) planImport(ctx context.Context, client *kinesis.Client, snapshot *
 		return importer.Plan{}, err
 	case !start.given:
 		return snapshot.Plan(shards, nil)
-	case start.start == kinshard.Latest || start.start.Time().After(now):
+	case start.start == kinshard.Latest:
 		return snapshot.Plan(shards, &now)
+	case start.start.Time().After(now):
+		// The service tells its time in whole seconds, and a checkpoint may not be later.
+		if err := pause(ctx, time.Second); err != nil {
+			return importer.Plan{}, err
+		}
 	}
 	return snapshot.Plan(shards, new(start.start.Time()))
 }
