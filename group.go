@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/kinshard/kinshard/internal/fetch"
@@ -34,6 +35,8 @@ type worker struct {
 	joined   chan struct{}
 	markJoin func()
 	slotsRun sync.WaitGroup
+	// musterCalls counts the signs that the members may have changed.
+	musterCalls atomic.Int64
 
 	mu      sync.Mutex
 	term    *lease.Term
@@ -114,6 +117,7 @@ func (w *worker) leave(member *lease.Member, amender *amender) {
 	ctx, cancel := context.WithTimeout(store.WithLane(w.life, store.Leases), w.cfg.LeaseTimeout)
 	defer cancel()
 	if member.Leave(ctx) == nil && isClosed(w.joined) {
+		w.wakeAmender()
 		amender.persist(ctx)
 		w.events.emit(Event{Kind: EventLeft})
 	}
@@ -174,6 +178,11 @@ func (w *worker) publish(group *lease.Group, ticket int) {
 		}
 		if w.group.Exists() && w.group.Generation != group.Generation {
 			w.events.emit(Event{Kind: EventReset})
+		}
+		// The store may have lost an evening out, which nobody else would ask for again.
+		if group.Revision <= w.group.Revision && group.Version != w.group.Version {
+			w.changes = append(w.changes, evenOut)
+			poke(w.nudge)
 		}
 		w.group = group
 		w.views++

@@ -29,14 +29,20 @@ type draft struct {
 	reached int64
 }
 
+func evenOut(d *draft) { d.balance = true }
+
 func (w *worker) propose(c change) {
 	w.mu.Lock()
 	w.changes = append(w.changes, c)
 	w.mu.Unlock()
-	w.wakeAmender()
+	poke(w.nudge)
 }
 
-func (w *worker) wakeAmender() { poke(w.nudge) }
+// wakeAmender has the group item checked against the member items.
+func (w *worker) wakeAmender() {
+	w.musterCalls.Add(1)
+	poke(w.nudge)
+}
 
 // amender is the only writer of the group item within a worker.
 type amender struct {
@@ -45,6 +51,7 @@ type amender struct {
 	mourned  map[plan.Shard]bool       // expired shards already reported
 	// orderSet is whether this worker's SkipReshardOrder has reached the group.
 	orderSet bool
+	mustered int64 // how many of musterCalls are answered
 }
 
 func newAmender(w *worker) *amender {
@@ -81,6 +88,7 @@ func (a *amender) amend(ctx context.Context) error {
 	known, ticket, changes := a.group, a.views, slices.Clip(a.changes)
 	a.mu.Unlock()
 	self, stopping := a.self()
+	musterCalls := a.musterCalls.Load()
 
 	stored, err := a.items.ReadGroup(ctx)
 	if err != nil {
@@ -93,8 +101,12 @@ func (a *amender) amend(ctx context.Context) error {
 	if err := a.found(ctx, d, known); err != nil {
 		return err
 	}
-	if err := a.muster(ctx, d); err != nil {
-		return err
+	// Each call between the read and the swap makes a conflict likelier, so a swap
+	// that only carries changes leaves the members alone.
+	if musterCalls != a.mustered || d.Origin != stored.Origin {
+		if err := a.muster(ctx, d); err != nil {
+			return err
+		}
 	}
 	if member, ok := d.Members[self]; ok && stopping && !member.Leaving {
 		member.Leaving, d.balance = true, true
@@ -121,7 +133,7 @@ func (a *amender) amend(ctx context.Context) error {
 		}
 		a.warnOfOverrides(stored, d.Group)
 	}
-	a.orderSet = true
+	a.orderSet, a.mustered = true, musterCalls
 	clear(a.profiles)
 	if listErr == nil {
 		a.mu.Lock()

@@ -78,7 +78,7 @@ func (w *worker) rebalanceSoon() {
 		w.mu.Lock()
 		w.rebalance = nil
 		w.mu.Unlock()
-		w.propose(func(d *draft) { d.balance = true })
+		w.propose(evenOut)
 	})
 }
 

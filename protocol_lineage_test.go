@@ -84,6 +84,21 @@ func TestFinishThatTheStoreForgetsUnseenIsMadeAgain(t *testing.T) {
 	})
 }
 
+func TestEveningOutThatTheStoreForgetsIsDoneAgain(t *testing.T) {
+	inWorld(t, 1, func(w *world) {
+		st := w.forgetful()
+		fleet := workers{w.start(kinshard.Config{}), w.start(kinshard.Config{})}
+		time.Sleep(2 * time.Second)
+		w.resizeTo(2)
+		w.holding(time.Second, fleet, 0, 2)
+		uneven := time.Now()
+		w.holding(5*time.Second, fleet, 1, 1)
+		st.RollBack(uneven)
+		time.Sleep(10 * time.Second)
+		w.holding(time.Second, fleet, 1, 1)
+	})
+}
+
 func TestGroupThatWasDownWhileGenerationsOfShardsExpiredReadsWhatIsLeft(t *testing.T) {
 	eachOrder(t, func(t *testing.T, cfg kinshard.Config) {
 		inWorld(t, 2, func(w *world) {

@@ -26,8 +26,7 @@ func TestFleetSettlesAfterAllItsShardsEndTogether(t *testing.T) {
 				t.Errorf("settled on %d shards after %v", shards, took)
 			}
 		}
-		// At this rate a worker, 200 of them on 10,000 shards stay under 100 KB.
-		if size := d.LargestGroupItem(); size > d.Workers*1000 {
+		if size := d.LargestGroupItem(); size > 2500 {
 			t.Errorf("the group item reached %d bytes", size)
 		}
 	})

@@ -64,7 +64,6 @@ func (w *world) recovered(group *lease.Group) error {
 	if !w.heavy && slices.Max(counts)-slices.Min(counts) > 1 {
 		return fmt.Errorf("%w: %v", errUneven, counts)
 	}
-	w.survey(w.srv)
 	return replay(w.snapshot()).outstanding()
 }
 

@@ -104,6 +104,7 @@ func (w *world) play(steps []step) *History {
 	time.Sleep(w.unsettled.left())
 	// Calls that were made in bad times may still be on their way.
 	time.Sleep(w.flaky.left() + 2*leaseTimeout)
+	w.survey(w.srv)
 	w.awaitRecovery()
 	h := w.snapshot()
 	w.stopApps()
