@@ -94,8 +94,8 @@ func TestEveningOutThatTheStoreForgetsIsDoneAgain(t *testing.T) {
 		uneven := time.Now()
 		w.holding(5*time.Second, fleet, 1, 1)
 		st.RollBack(uneven)
-		time.Sleep(10 * time.Second)
-		w.holding(time.Second, fleet, 1, 1)
+		time.Sleep(5 * time.Second)
+		w.holding(35*time.Second, fleet, 1, 1) // the release was forgotten too
 	})
 }
 
