@@ -60,13 +60,15 @@ func (w workload) messages() []kinshard.Message {
 // A feed gives messages to a producer through one of its methods.
 type feed func(context.Context, *kinshard.Producer, []kinshard.Message) error
 
-func viaPut(ctx context.Context, p *kinshard.Producer, msgs []kinshard.Message) error {
-	for batch := range slices.Chunk(msgs, putBatch) {
-		if _, err := p.Put(ctx, batch...); err != nil {
-			return err
+func viaPuts(each int) feed {
+	return func(ctx context.Context, p *kinshard.Producer, msgs []kinshard.Message) error {
+		for batch := range slices.Chunk(msgs, each) {
+			if _, err := p.Put(ctx, batch...); err != nil {
+				return err
+			}
 		}
+		return nil
 	}
-	return nil
 }
 
 func viaSend(ctx context.Context, p *kinshard.Producer, msgs []kinshard.Message) error {
@@ -183,17 +185,20 @@ func (c produceCase) measure(ctx context.Context, b *bench) error {
 			return nil
 		})
 	}
-	trials := []trial{trialOf(func(client *kinesis.Client) error { return sdkPut(ctx, client, msgs) }), through(viaPut), through(viaSend)}
+	trials := []trial{trialOf(func(client *kinesis.Client) error { return sdkPut(ctx, client, msgs) }), through(viaPuts(putBatch)), through(viaSend)}
+	names := []string{"Put of 500", "Send"}
+	if c.aggregate { // 500 messages are then far from a full request
+		trials, names = append(trials, through(viaPuts(5000))), append(names, "Put of 5,000")
+	}
 	if c.load.key == nil {
-		trials = append(trials, through(viaWriter))
+		trials, names = append(trials, through(viaWriter)), append(names, "Writer")
 	}
 	figures, err := b.medians(trials...)
 	if err != nil {
 		return err
 	}
 	for i, figure := range figures[1:] {
-		name := c.name + ": " + []string{"Put", "Send", "Writer"}[i]
-		b.report(row{name: name, unit: "ns/message", figure: figure, baseline: figures[0], target: c.target})
+		b.report(row{name: c.name + ": " + names[i], unit: "ns/message", figure: figure, baseline: figures[0], target: c.target})
 	}
 	return nil
 }

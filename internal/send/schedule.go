@@ -8,9 +8,9 @@ import (
 )
 
 const (
-	// refillEvery is how often shards that have used up their rate are tried
-	// again. They share the moment, so that they share requests.
-	refillEvery = 25 * time.Millisecond
+	// Shards that have used up their rate rest for this long. They wake together,
+	// so that they share requests.
+	shortestRest, longestRest = 25 * time.Millisecond, 100 * time.Millisecond
 	// Waiting messages are checked against DeliveryTimeout this many times in its span.
 	sweepsPerTimeout = 16
 )
@@ -21,8 +21,8 @@ type queue struct {
 	shardID string
 	bucket  bucket
 	state   queueState
-	// passedOver counts the refills at which there was rate, but not enough for the first message.
-	passedOver int
+	// passedOver is since when there has been rate, but not enough for the first message; or zero.
+	passedOver instant
 }
 
 type queueState int
@@ -85,6 +85,19 @@ func (s *Sender) deactivate() *queue {
 	s.ready -= q.count
 	s.readyBytes -= q.bytes
 	return q
+}
+
+// rest sets aside a queue that is out of rate. A backlog of small messages
+// waits until the stream's shards have earned most of a request, since a
+// request costs about as much CPU as the messages of a full one.
+func (s *Sender) rest(q *queue, now instant) {
+	q.state, s.resting = resting, append(s.resting, q)
+	rest := shortestRest
+	if len(q.first().buf) < burstBytes/8 {
+		entries := min(q.count, maxEntries*9/10/len(s.view.shards.queues))
+		rest = min(max(rest, time.Duration(entries)*time.Second/shardEntriesPerSecond), longestRest)
+	}
+	s.refillAt = min(s.refillAt, now+rest)
 }
 
 // resume queues a head that has already waited, unless its time is up.

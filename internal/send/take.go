@@ -21,8 +21,8 @@ const (
 	aggregateBytes, laneBytes = 50 << 10, 256 << 10
 	// maxDraws is how many random keys may hit shards with no rate left before the keyless rest.
 	maxDraws = 16
-	// A large message that small ones keep from its shard for this many refills goes into debt instead.
-	maxPassedOver = int(2 * burst / refillEvery)
+	// A large message that small ones keep from its shard for this long goes into debt instead.
+	maxPassedOver = 2 * burst
 	// readAhead is how many of a queue's messages are touched at a time.
 	readAhead = 16
 )
@@ -53,9 +53,7 @@ func (s *Sender) take(now instant) *request {
 		case emptied:
 			s.deactivate()
 		case outOfRate:
-			q := s.deactivate()
-			q.state, s.resting = resting, append(s.resting, q)
-			s.refillAt = min(s.refillAt, now+refillEvery)
+			s.rest(s.deactivate(), now)
 		case outOfRoom:
 			s.activate(s.deactivate())
 		case mustGoAlone: // it keeps its turn, and begins the next request
@@ -89,13 +87,13 @@ func (s *Sender) takeFrom(q *queue, r *request, now instant) stop {
 		}
 		e := entry{from: len(r.messages), size: q.first().recordSize()}
 		need := min(e.size, burstBytes)
-		if q.passedOver > maxPassedOver {
+		if q.passedOver > 0 && now-q.passedOver > maxPassedOver {
 			need = 1
 		}
 		spare := s.place(&e, q, need, now)
 		if spare < need {
-			if spare > 0 {
-				q.passedOver++
+			if spare > 0 && q.passedOver == 0 {
+				q.passedOver = now
 			}
 			return outOfRate
 		}
