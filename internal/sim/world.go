@@ -131,7 +131,9 @@ func (w *world) take(s step) {
 		w.goDown(s)
 	case rollBack:
 		w.store.RollBack(time.Now().Add(-s.span))
+		w.unsettled.cast(leaseTimeout) // until the workers have noticed
 	case loseGroup:
+		w.unsettled.cast(leaseTimeout)
 		key := groupName + "/" + url.PathEscape(w.srv.StreamARN(streamName)) + groupItem
 		if _, version, err := w.store.Get(context.Background(), key); err == nil {
 			_ = w.store.Delete(context.Background(), key, version)
