@@ -140,3 +140,16 @@ func TestReadingManyShardsStaggersCallsAndSharesLookups(t *testing.T) {
 		}
 	})
 }
+
+func TestStatusOfUnreadShardsDescribesTheStreamOnce(t *testing.T) {
+	onPolling(t, realistic, 100, func(r *reading) {
+		c := r.each(r.worker(kinshard.Config{MaxShards: 1}), r.commitAll)
+		<-c.Ready()
+		r.must(c.Close())
+		before := len(r.callsOf("DescribeStreamSummary"))
+		_, err := r.admin(kinshard.Config{}).Status(r.Context())
+		if described, peeked := len(r.callsOf("DescribeStreamSummary"))-before, len(r.callsOf("GetRecords")); err != nil || described != 1 || peeked < 100 {
+			r.Errorf("%d descriptions and %d reads; error %v", described, peeked, err)
+		}
+	})
+}

@@ -55,6 +55,9 @@ type cursor struct {
 	transport transport
 	retries   retries
 	gap       func(shardID string, detail error)
+	// verifies has the stream described after each opening at a time. Kinesis refuses
+	// an earlier stream's sequence numbers and fan-out consumers, but any time will do.
+	verifies bool
 
 	operation  string // under way, or failed last
 	notBefore  time.Time
@@ -70,8 +73,10 @@ type place struct {
 	// known is a time, on the service's clock, before which nothing unread arrived.
 	known    time.Time
 	excused  bool      // no gap is reported until a read succeeds
+	spared   bool      // a gap was ruled out by a listed parent, and nothing has been read since
 	undated  bool      // the checkpoint has no time, and may have expired
 	advanced time.Time // when from last moved
+	cut      bool      // the last page was
 	ending   bool      // the shard seems to have ended, without naming its children
 }
 
@@ -111,8 +116,7 @@ func (c *cursor) attempt(ctx context.Context, allowance int) (page, error) {
 		if err := c.transport.open(ctx, c.start()); err != nil {
 			return page{}, err
 		}
-		// Kinesis refuses another stream's sequence numbers and fan-out consumers, but not a time.
-		c.unverified = c.from.Sequence == "" && opening != reading
+		c.unverified = c.verifies && c.from.Sequence == ""
 	}
 	if c.unverified {
 		c.operation = "DescribeStreamSummary"
@@ -153,7 +157,7 @@ func (c *cursor) start() types.StartingPosition {
 
 // advance moves past a page, and drops the records that were delivered before.
 func (c *cursor) advance(got *page) {
-	if c.before, c.excused = c.place, false; c.from == (seq.Position{}) && c.clearBy.IsZero() {
+	if c.before, c.excused, c.cut = c.place, false, got.Cut; c.from == (seq.Position{}) && c.clearBy.IsZero() {
 		c.clearBy = got.asked.Add(headStart)
 	}
 	if n := len(got.Records); n > 0 {

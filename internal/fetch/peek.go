@@ -15,7 +15,7 @@ const (
 
 // Peek returns the arrival time of the first record after from, or ok == false
 // if there is none. It polls, whatever FanOut says, and retries throttles and
-// transient errors a few times.
+// transient errors a few times. It trusts that the stream is the one described.
 func (s *Source) Peek(ctx context.Context, shardID string, from seq.Position, caughtUp time.Time) (arrived time.Time, ok bool, err error) {
 	if from.Sequence == "" && from.Time.After(s.now().Add(time.Second)) {
 		return time.Time{}, false, nil

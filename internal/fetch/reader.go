@@ -77,6 +77,7 @@ func (s *Source) Open(ctx context.Context, shardID string, from seq.Position, ca
 		toFetcher: make(signal, 1), toNext: make(signal, 1),
 		account: account{pool: &s.pool}, lastPage: time.Now(),
 	}
+	r.cursor.verifies = s.opts.FanOut == ""
 	r.ctx, r.cancel = context.WithCancel(ctx)
 	r.batcher = newBatcher(&s.opts, r)
 	return r

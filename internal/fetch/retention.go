@@ -47,21 +47,27 @@ func (c *cursor) lapse() error {
 // not: it skips the lost records silently, and may serve empty pages for many minutes.
 func (c *cursor) checkRetention(ctx context.Context) error {
 	if c.overtaken(ctx) {
-		if !c.excused {
+		if !c.excused && c.gap != nil {
 			c.operation = "ListShards"
 			shards, err := c.src.listing.get(ctx)
 			if err != nil {
 				return err
 			}
-			c.reportGap(shards, c.lapse())
+			c.spared = c.reportGap(shards, c.lapse())
 		}
 		c.transport.close()
-		c.from, c.known = seq.Position{}, c.src.now().Add(-c.src.info.Load().Retention)
+		c.known = c.src.now().Add(-c.src.info.Load().Retention)
+		// Until a start time has surely expired, the oldest record may lie before it.
+		if c.from.Sequence != "" || c.from.Time.Before(c.known) {
+			c.from = seq.Position{}
+		}
 		c.excused, c.undated, c.clearBy = true, false, time.Now().Add(headStart)
 	}
 	// An idle shard's last record expires too. Nothing is lost, but it is as bad a place to start.
-	if !c.transport.isOpen() && c.from.Sequence != "" && !c.from.Time.IsZero() &&
-		time.Since(c.advanced) > headStart && c.src.expired(ctx, c.from.Time) {
+	// A record that was just served is the exception: the service may be slow to remove
+	// it, and starting over after each cut page would never get past it.
+	if !c.transport.isOpen() && c.from.Sequence != "" && !c.from.Time.IsZero() && c.src.expired(ctx, c.from.Time) &&
+		(time.Since(c.advanced) > headStart || !c.cut && !c.src.expired(ctx, c.known)) {
 		c.from = seq.Position{}
 	}
 	return nil
@@ -71,6 +77,10 @@ func (c *cursor) checkRetention(ctx context.Context) error {
 // a page. The page is kept if it has records, which may not be there a second time.
 func (c *cursor) checkPage(ctx context.Context, got *page) (keep bool) {
 	switch {
+	case c.spared && (len(got.Records) > 0 || got.Behind == 0 || got.Next == ""):
+		// The parent that proved the shard young may have expired since.
+		c.spared = false
+		c.reportGap(c.shardsOrSelf(ctx), c.lapse())
 	case c.excused || !c.overtaken(ctx):
 		c.checkUndated(ctx, got)
 	case len(got.Records) == 0:
@@ -105,10 +115,11 @@ func (c *cursor) checkUndated(ctx context.Context, got *page) {
 
 // reportGap keeps quiet if the shard is too young to have lost a record, which
 // a parent that has not expired proves, or if it has expired itself.
-func (c *cursor) reportGap(shards []stream.Shard, detail error) {
+func (c *cursor) reportGap(shards []stream.Shard, detail error) (young bool) {
 	own, listed := find(shards, c.shardID)
-	young := slices.ContainsFunc(shards, func(s stream.Shard) bool { return slices.Contains(own.Parents, s.ID) })
+	young = slices.ContainsFunc(shards, func(s stream.Shard) bool { return slices.Contains(own.Parents, s.ID) })
 	if listed && !young && c.gap != nil {
 		c.gap(c.shardID, detail)
 	}
+	return young
 }

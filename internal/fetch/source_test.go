@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"runtime"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -215,5 +217,24 @@ func TestAStreamThatIsBeingDeletedIsGone(t *testing.T) {
 			return c.Reply(bytes.Replace(body, []byte("ACTIVE"), []byte("DELETING"), 1))
 		})
 		r.wantEnd(r.open(seq.Position{}), fetch.ErrStreamGone)
+	})
+}
+
+func TestExpandingAnAggregateAllocatesNothingPerSubRecord(t *testing.T) {
+	withSource(t, "", func(r *rig) {
+		const count = 20_000
+		var builder kpl.Builder
+		for i := range count {
+			builder.Add(strconv.Itoa(i), "", []byte("data"))
+		}
+		r.put(builder.Append(nil))
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		batch, err := r.open(seq.Position{}).Next(nil)
+		runtime.ReadMemStats(&after)
+		// The calls, and the server's side of them, are counted too.
+		if allocations := after.Mallocs - before.Mallocs; err != nil || len(batch.Records) != count || allocations > count/4 {
+			r.Errorf("%d allocations for %d sub-records; error %v", allocations, len(batch.Records), err)
+		}
 	})
 }
