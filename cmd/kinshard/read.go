@@ -236,7 +236,7 @@ func (r *reading) read(shard *kinshard.ShardReader) {
 // stopWhenCaughtUp also gives up on any trouble that outlasts a non-zero timeout.
 func (r *reading) stopWhenCaughtUp(timeout time.Duration) {
 	// Stats costs more with more shards.
-	for shards := 0; pause(r.ctx, 10*time.Millisecond+time.Duration(shards)*100*time.Microsecond) == nil; {
+	for shards := 0; pause(r.ctx, 20*time.Millisecond+time.Duration(shards)*time.Millisecond/2) == nil; {
 		stats := r.consumer.Stats()
 		switch shards = len(stats.Shards); {
 		case stats.CaughtUp:
