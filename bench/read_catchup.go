@@ -38,7 +38,7 @@ type shardRate struct {
 
 func measureCatchUp(ctx context.Context, b *bench, shards, size int) error {
 	s, err := startServer(ctx, b, serverSpec{
-		Shards: shards, Backlog: []backlog{{Records: 12 << 20 / size, Size: size}}, Config: kinesistest.Config{RateLimits: true, Latency: roundTrip},
+		Shards: shards, Backlog: []backlog{{Records: min(24<<20/size, 125_000), Size: size}}, Config: kinesistest.Config{RateLimits: true, Latency: roundTrip},
 	})
 	if err != nil {
 		return err
