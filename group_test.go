@@ -319,3 +319,37 @@ func TestSkipReshardOrderDoesNotWaitForAStuckParent(t *testing.T) {
 		}
 	})
 }
+
+func TestHalfReadParentsSurviveAScaleInDuringAMerge(t *testing.T) {
+	inWorld(t, 2, func(w *world) {
+		w.put(200)
+		w.must(w.srv.Resize(testStream, 1))
+		w.put(50)
+		cfg := kinshard.Config{MaxBatchRecords: 5}
+		fleet := workers{w.each(w.consumer(cfg), w.slowly), w.each(w.consumer(cfg), w.slowly)}
+		w.holding(2*time.Second, fleet, 1, 1)
+		for _, c := range fleet {
+			time.Sleep(500 * time.Millisecond)
+			w.must(c.Close())
+		}
+		if read := len(w.seen()); read == 0 || read >= 200 {
+			t.Fatalf("%d records were read, so the parents are not half read", read)
+		}
+		w.start(kinshard.Config{})
+		w.completeOnce()
+	})
+}
+
+func TestGroupsThatShareAStoreAreIndependent(t *testing.T) {
+	inWorld(t, 2, func(w *world) {
+		w.put(10)
+		names := []string{"billing", "Billing", "billing/group", "billing%2Fgroup", "..", "請求 *_'"}
+		for _, name := range names {
+			w.start(kinshard.Config{Group: name})
+		}
+		time.Sleep(time.Second)
+		if repeats := w.complete(); repeats != 10*(len(names)-1) {
+			t.Errorf("the other groups got %d records", repeats)
+		}
+	})
+}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"strconv"
 	"time"
 )
 
@@ -50,7 +51,7 @@ func decode(key string, value []byte, body item) (err error) {
 
 // randomID returns 60 random bits as text.
 func randomID() string {
-	return fmt.Sprintf("%015x", rand.Uint64()>>4)
+	return strconv.FormatUint(rand.Uint64()|1<<63, 16)[1:]
 }
 
 // unknown holds the members of an object that a later release added, or added
