@@ -76,6 +76,7 @@ func nodesOf(shards []stream.Shard, only []string) ([]plan.Node, error) {
 				numbers = append(numbers, number)
 			}
 		}
+		slices.Sort(numbers[1:]) // as the group item stores them
 		nodes = append(nodes, plan.Node{Shard: numbers[0], Parents: numbers[1:]})
 	}
 	return nodes, nil

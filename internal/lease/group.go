@@ -81,11 +81,11 @@ type groupBody struct {
 	Revision int64 `json:"revision"`
 	Deleted  bool  `json:"deleted,omitempty"`
 	Origin
-	SkipOrder  bool                        `json:"skipReshardOrder,omitempty"`
-	Members    map[string]*seatBody        `json:"members,omitempty"`
-	Unassigned shardSet                    `json:"unassigned,omitempty"`
-	Done       shardSet                    `json:"done,omitempty"`
-	After      map[plan.Shard][]plan.Shard `json:"after,omitempty"`
+	SkipOrder  bool                 `json:"skipReshardOrder,omitempty"`
+	Members    map[string]*seatBody `json:"members,omitempty"`
+	Unassigned shardSet             `json:"unassigned,omitempty"`
+	Done       shardSet             `json:"done,omitempty"`
+	After      waits                `json:"after,omitempty"`
 }
 
 // entries returns about how many entries there are.
@@ -161,7 +161,7 @@ func (it *Items) ReadGroup(ctx context.Context) (*Group, error) {
 func (it *Items) WriteGroup(ctx context.Context, g *Group) error {
 	body := groupBody{
 		header: header{unknown: g.unknown}, Revision: g.Revision + 1, Deleted: g.Deleted, Origin: g.Origin,
-		SkipOrder: g.SkipOrder, Members: map[string]*seatBody{}, After: map[plan.Shard][]plan.Shard{},
+		SkipOrder: g.SkipOrder, Members: map[string]*seatBody{}, After: waits{},
 	}
 	for id, m := range g.Members {
 		body.Members[id] = &seatBody{seatFields{profile: profileOf(m), Leaving: m.Leaving, Bias: m.Bias}, g.memberUnknown[id]}

@@ -2,6 +2,7 @@ package lease
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -49,6 +50,39 @@ func (s *shardSet) UnmarshalText(text []byte) error {
 		for step := range last - first + 1 {
 			*s = append(*s, plan.Shard(first+step))
 		}
+	}
+	return nil
+}
+
+// waits holds the parents that each entry waits for. It is stored as text such as
+// "7:2 9:4,6", because in a mass reshard it is half of the group item.
+type waits map[plan.Shard]shardSet
+
+func (w waits) MarshalText() (text []byte, _ error) {
+	for i, shard := range slices.Sorted(maps.Keys(w)) {
+		if i > 0 {
+			text = append(text, ' ')
+		}
+		parents, _ := slices.Clone(w[shard]).MarshalText() // it sorts, and entries share their slices
+		text = append(append(strconv.AppendInt(text, int64(shard), 10), ':'), parents...)
+	}
+	return text, nil
+}
+
+func (w *waits) UnmarshalText(text []byte) error {
+	*w = waits{}
+	total := 0
+	for wait := range strings.FieldsSeq(string(text)) {
+		number, list, _ := strings.Cut(wait, ":")
+		var parents shardSet
+		shard, err := strconv.Atoi(number)
+		if err == nil {
+			err = parents.UnmarshalText([]byte(list))
+		}
+		if total += len(parents); err != nil || len(parents) == 0 || total > maxSetSize {
+			return fmt.Errorf("%.40q is not a shard number with its parents", wait)
+		}
+		(*w)[plan.Shard(shard)] = parents
 	}
 	return nil
 }
