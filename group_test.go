@@ -78,6 +78,7 @@ func TestCrashedWorkersShardsAreReadAgainAfterItsTimeout(t *testing.T) {
 		w.holding(5*time.Second, fleet, 8, 8)
 		stop()
 		w.complete()
+		time.Sleep(5 * time.Second) // a failed load report waits for its next turn
 		if stats := fleet[0].Stats(); stats.LeasesLost != 8 || len(stats.Troubles) != 0 {
 			t.Errorf("the evicted worker shows %+v", stats)
 		}
