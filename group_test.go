@@ -160,6 +160,7 @@ func TestMaxShardsLeavesTheRestReported(t *testing.T) {
 		fleet := workers{w.start(kinshard.Config{MaxShards: 1}), w.start(kinshard.Config{MaxShards: 2})}
 		w.holding(2*time.Second, fleet, 1, 2)
 		w.logs(2*time.Second, "2 shards are not being read")
+		time.Sleep(2 * time.Second) // for both workers to hear of it
 		if stats := fleet[0].Stats(); stats.Unassigned != 2 || stats.CaughtUp {
 			t.Errorf("stats: %+v", stats)
 		}

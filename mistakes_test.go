@@ -169,7 +169,7 @@ func TestNeverCommittingIsNamedInTheLog(t *testing.T) {
 			w.put(20)
 			c := w.each(w.consumer(kinshard.Config{}), func(shard *kinshard.ShardReader) {
 				defer shard.Close()
-				for range shard.Records() { //nolint:revive // the mistake under test
+				for range shard.Records() {
 				}
 			})
 			if time.Sleep(runFor); runFor < time.Minute {
