@@ -3,7 +3,7 @@ package main
 import (
 	"errors"
 	"math"
-	"runtime/debug"
+	"runtime"
 	"slices"
 	"syscall"
 	"time"
@@ -63,7 +63,7 @@ func percentile(values []float64, p float64) float64 {
 // The figure is this process's CPU time for each, in nanoseconds.
 func cpuPerItem(work func() (items int, err error)) trial {
 	return func() (float64, error) {
-		debug.FreeOSMemory() // collecting and releasing an earlier trial's garbage is not this one's cost
+		runtime.GC() // an earlier trial's garbage is not this one's cost
 		before := cpuTime()
 		items, err := work()
 		spent := cpuTime() - before
