@@ -28,6 +28,28 @@ type Lease struct {
 	turn chan struct{} // serialises writes
 	// spoilt is set by a write that was left unresolved. Guarded by turn.
 	spoilt bool
+	// deadline bounds a burst of commits. Guarded by turn.
+	deadline sharedDeadline
+}
+
+// sharedDeadline gives calls that follow each other closely one timer. Starting a
+// timer wakes a thread, which can cost as much as a write to a nearby store.
+type sharedDeadline struct {
+	parent, ctx context.Context
+	cancel      context.CancelFunc
+	began       time.Time
+}
+
+// within returns a child of parent with at least nine tenths of timeout left.
+func (d *sharedDeadline) within(parent context.Context, timeout time.Duration) context.Context {
+	if d.parent != parent || time.Since(d.began) > timeout/10 {
+		if d.cancel != nil {
+			d.cancel()
+		}
+		d.parent, d.began = parent, time.Now()
+		d.ctx, d.cancel = context.WithTimeout(parent, timeout)
+	}
+	return d.ctx
 }
 
 func newLease(items *Items, shard plan.Shard, item Shard) *Lease {
@@ -126,7 +148,7 @@ func (l *Lease) persist(ctx context.Context, item Shard) error {
 			}
 			item.Version = stored.Version
 		}
-		version, err := l.items.put(ctx, l.key, &item, item.Version)
+		version, err := write(l.deadline.within(ctx, l.items.timeout), l.items.store, l.key, &item, item.Version)
 		if failed = err != nil; !failed {
 			item.Version = version
 			l.item.Store(&item)
