@@ -177,6 +177,7 @@ func TestFailingShardMovesToAnotherWorker(t *testing.T) {
 				shard.CloseWithError(errors.New("disk full"))
 			}
 		})
+		<-broken.Ready()
 		healthy := w.start(kinshard.Config{})
 		w.holding(time.Minute, workers{healthy}, 4)
 		stop()
