@@ -246,3 +246,21 @@ func TestClosingBeforeStartingIsHarmless(t *testing.T) {
 		}
 	})
 }
+
+func TestOutdatedSignatureIsRetriedAndAWrongOneIsNot(t *testing.T) {
+	for message, heals := range map[string]bool{
+		"Signature expired: 20000101T000000Z is now earlier than 20000101T001000Z":         true,
+		"Signature not yet current: 20000101T001000Z is still later than 20000101T000500Z": true,
+		"The request signature we calculated does not match":                               false,
+	} {
+		inWorld(t, 1, func(w *world) {
+			time.AfterFunc(time.Second, w.srv.Intercept(func(*kinesistest.Call) error {
+				return &kinesistest.Error{Code: "InvalidSignatureException", Message: message}
+			}))
+			c := w.start(kinshard.Config{})
+			if <-c.Ready(); (c.Err() == nil) != heals {
+				t.Errorf("%s: got %v", message, c.Err())
+			}
+		})
+	}
+}

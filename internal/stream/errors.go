@@ -34,6 +34,10 @@ const (
 // Classify returns the class of an error from the SDK.
 func Classify(err error) Class {
 	if api, ok := errors.AsType[smithy.APIError](err); ok {
+		// A pause or a wrong clock causes these, and the next request is signed anew.
+		if text := api.ErrorMessage(); strings.HasPrefix(text, "Signature expired") || strings.HasPrefix(text, "Signature not yet current") {
+			return Transient
+		}
 		if class := ClassifyCode(api.ErrorCode()); class != Transient {
 			return class
 		}
