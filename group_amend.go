@@ -225,9 +225,9 @@ func (a *amender) relist(ctx context.Context, d *draft) error {
 		d.Begin(origin, listing)
 		return nil
 	}
-	before := maps.Clone(d.Entries)
+	entries := len(d.Entries)
 	expired, err := d.Rebuild(listing)
-	d.balance = d.balance || len(expired) > 0 || len(before) != len(d.Entries)
+	d.balance = d.balance || len(expired) > 0 || entries != len(d.Entries)
 	a.mourn(ctx, d.Start, expired)
 	return err
 }

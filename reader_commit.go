@@ -36,7 +36,7 @@ func (r *ShardReader) Commit(through Record) error {
 		return nil
 	}
 	if r.lease.Commit(r.ctx, position) != nil {
-		r.revoke(LeaseLost, errors.New("the store shows another owner"))
+		r.revoke(LeaseLost, errOtherOwner)
 		return r.refusal(position)
 	}
 	r.worker.totals.commits.Add(1)

@@ -14,6 +14,7 @@ const caughtUpPeriod = time.Hour
 
 var (
 	errNeverCommitted = errors.New("records were delivered and none was committed, so all will be delivered again: call shard.Commit(batch.Last()) after each batch")
+	errOtherOwner     = errors.New("the store shows another owner")
 	errTermLapsed     = errors.New("no heartbeat reached the store within LeaseTimeout")
 )
 
@@ -116,7 +117,7 @@ func (r *ShardReader) markCaughtUp() {
 	// The write may wait for its turn, and the drain must not wait for the write.
 	r.worker.slotsRun.Go(func() {
 		if r.lease.MarkCaughtUp(r.ctx, tip.UTC()) != nil {
-			r.revoke(LeaseLost, errors.New("the store shows another owner"))
+			r.revoke(LeaseLost, errOtherOwner)
 		}
 	})
 }
